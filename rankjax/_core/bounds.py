@@ -1,0 +1,101 @@
+"""The parameter space."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from .arrays import float_dtype
+
+BoundsLike = Mapping[str, Any]
+
+
+class Bounds(eqx.Module):
+    """A box. Its arrays run over the entries of theta in sorted name order, as JAX's do."""
+
+    names: tuple[str, ...] = eqx.field(static=True)  # in the user's order
+    shapes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
+    integers: frozenset[str] = eqx.field(static=True)
+    low: np.ndarray
+    high: np.ndarray
+    # The spacing of an integer parameter's values, and 0 for any other.
+    step: np.ndarray
+    # Rounded inward, since float32(0.01) is less than 0.01.
+    inner_low: np.ndarray
+    inner_high: np.ndarray
+
+    def __init__(self, bounds: BoundsLike) -> None:
+        if not isinstance(bounds, Mapping) or not bounds:
+            raise TypeError(
+                f'`bounds` must be a dict of name to (low, high), such as {{"rate": (0.01, 10)}}, '
+                f"not {bounds!r}."
+            )
+        ends = {name: _ends(name, bound) for name, bound in bounds.items()}
+        self.names = tuple(ends)
+        self.shapes = tuple(end.shape[1:] for end in ends.values())
+        self.integers = frozenset(name for name in ends if isinstance(bounds[name], range))
+        self.low, self.high, self.step = np.hstack([ends[n].reshape(3, -1) for n in sorted(ends)])
+        self.inner_low = _round_inward(self.low, self.high)
+        self.inner_high = _round_inward(self.high, self.low)
+
+    def contains(self, x: Float[Array, " p"]) -> Bool[Array, ""]:
+        on_lattice = (self.step == 0) | (x == self.clip(x))
+        return jnp.all((x >= self.low) & (x <= self.high) & jnp.isfinite(x) & on_lattice)
+
+    def clip(self, x: Float[Array, "*batch p"]) -> Float[Array, "*batch p"]:
+        """The nearest point of the space. Unlike `jnp.clip`, it keeps the gradient on an end."""
+        low, high, whole = self.inner_low, self.inner_high, self.step > 0
+        x = jnp.where(jnp.isfinite(x), x, 0)
+        x = jnp.where(x < low, low, jnp.where(x > high, high, x))
+        origin, step = jnp.where(whole, low, 0), jnp.where(whole, self.step, 1)
+        return jnp.where(whole, origin + step * jnp.round((x - origin) / step), x)
+
+    def example(self) -> dict[str, np.ndarray]:
+        """A theta of the right shapes."""
+        return {name: np.zeros(shape) for name, shape in zip(self.names, self.shapes, strict=True)}
+
+
+def _ends(name: str, bound: Any) -> np.ndarray:
+    """Low, high and step, stacked."""
+    if not isinstance(name, str):
+        raise TypeError(f"The names in `bounds` must be strings, not {name!r}.")
+    if isinstance(bound, range):
+        if len(bound) < 2 or bound.step < 0:
+            raise ValueError(f"The bound of {name!r}, {bound}, needs two or more rising values.")
+        return np.array([bound[0], bound[-1], bound.step], float)
+    try:
+        low, high = bound
+        low = np.asarray(-np.inf if low is None else low, float)
+        high = np.asarray(np.inf if high is None else high, float)
+        ends = np.stack(np.broadcast_arrays(low, high, 0.0))
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"The bound of {name!r} must be (low, high), with numbers or arrays of one shape, "
+            f"or a `range`, not {bound!r}."
+        ) from None
+    if not np.all(low < high):
+        raise ValueError(
+            f"The bound of {name!r} is {bound!r}, but low must be below high. "
+            "To hold a parameter fixed, write its value into the simulator."
+        )
+    with np.errstate(over="ignore"):
+        if np.any(low.astype(float_dtype()) == high.astype(float_dtype())):
+            raise precision_error(f"The two ends of the bound of {name!r} round to one number")
+    return ends
+
+
+def _round_inward(end: np.ndarray, other: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        rounded = end.astype(float_dtype())
+        outside = np.where(end < other, rounded < end, rounded > end)
+        return np.where(outside, np.nextafter(rounded, other.astype(rounded.dtype)), rounded)
+
+
+def precision_error(cause: str) -> ValueError:
+    cure = "Shift or rescale the data and the model"
+    if float_dtype() == np.float32:
+        cure += ', or turn on float64 at start-up with `jax.config.update("jax_enable_x64", True)`'
+    return ValueError(f"{cause} in {float_dtype()}. {cure}.")

@@ -1,0 +1,1 @@
+"""Adapters for simulators, and the one way in which they are run."""

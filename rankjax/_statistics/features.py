@@ -1,0 +1,246 @@
+"""The features of a data set that the simulated score compares.
+
+All are set up from a pilot. Without `lags`, none depends on the order of the rows.
+"""
+
+import math
+from collections.abc import Callable
+from statistics import NormalDist
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from .._core.arrays import dot, last_axis_mean, positive_or, quantiles, spread, whitener
+from .._simulators.simulations import replace_failures
+from .base import Sizes
+from .custom import call_traced
+
+# Pilot rows behind the knots and the regression of each column on those before it.
+_FIT_ROWS, _FIT_ROWS_PER_COLUMN = 2048, 16
+_CENTRE_ROWS = 255
+# Steps are this many knot gaps wide. Overlap makes them smooth, which halves the Jacobian's noise.
+_STEP_WIDTH = 2.0
+# Standardised values are held within this, so that their squares fit in float32.
+_FARTHEST = 1e6
+# Products and extremes are squashed to about this many standard deviations.
+_SQUASH = 4.0
+_RIDGE = 1e-5
+# Beyond this many columns there are no knots, and products only of neighbours and with the last.
+_NARROW = 12
+
+
+def _step(u: Array) -> Array:
+    """A sigmoid that is cheap, and still slopes far away."""
+    return u * jax.lax.rsqrt(1 + u * u)
+
+
+def _squash(x: Array, limit: float = _SQUASH) -> Array:
+    return limit * _step(x / limit)
+
+
+def _centre(x: Float[Array, "d n"]) -> Float[Array, " d"]:
+    return quantiles(x[:, :_CENTRE_ROWS], np.array([0.5]))[:, 0]
+
+
+def lagged(data_set: Array, lags: int) -> Float[Array, "width rows"]:
+    """The columns: those of lag 1, 2 and so on, and then the current ones."""
+    table = data_set.reshape(len(data_set), -1).T
+    n = table.shape[1]
+    parts = [table[:, lags - lag : n - lag] for lag in (*range(1, lags + 1), 0)]
+    return table.__array_namespace__().concat(parts)
+
+
+class Design(NamedTuple):
+    """Which features a problem gets."""
+
+    rows: int
+    columns: int
+    lags: int
+
+    @classmethod
+    def of(cls, sizes: Sizes, lags: int) -> "Design":
+        return cls(sizes.n - lags, sizes.columns, lags)
+
+    @property
+    def width(self) -> int:
+        return self.columns * (self.lags + 1)
+
+    @property
+    def steps(self) -> int:
+        """Per column. More resolve finer shapes; fewer leave less noise in the direction."""
+        if self.columns > _NARROW:
+            return 0
+        most = 12 if self.columns <= 2 else 8 if self.columns <= 4 else 4
+        return min(max(round(0.65 * math.sqrt(self.rows)), 4), most)
+
+    @property
+    def degree(self) -> int:
+        """Of each column's regression on those before it."""
+        return 4 if self.width == 2 else 2 if 2 < self.width <= 4 else 1
+
+    @property
+    def pairs(self) -> np.ndarray:
+        """(earlier, current) columns whose product is a feature."""
+        first, last = self.width - self.columns, self.width - 1
+        pairs = [
+            (i, j)
+            for j in range(first, self.width)
+            for i in range(j)
+            if self.width <= _NARROW
+            or j - i <= 2
+            or j == last
+            or (i < first and (j - i) % self.columns == 0)
+        ]
+        return np.array(pairs, int).reshape(-1, 2)
+
+    @property
+    def extras(self) -> int:
+        return 3 * self.columns if self.rows > 2 and self.columns <= 4 else 0
+
+    @property
+    def count(self) -> int:
+        marginal = self.steps + (self.rows <= 2) if self.steps else 2
+        products = len(self.pairs) * (self.degree + (self.degree > 1))
+        return self.columns * marginal + products + self.extras
+
+
+class Residuals(eqx.Module):
+    """Standardises each column, and takes out its regression on the columns before it."""
+
+    design: Design = eqx.field(static=True)
+    order: Int[Array, " width"] | None
+    centre: Float[Array, "width 1"]
+    scale: Float[Array, "width 1"]
+    mean: Float[Array, "terms 1"] | None
+    white: Float[Array, "terms terms"] | None
+
+    def __init__(self, design: Design, rows: Float[Array, "width rows"], fixed: Array) -> None:
+        self.design = design
+        self.order = self.mean = self.white = None
+        if design.columns > 1:
+            # Fixed covariates go first: a response is regressed on them, whatever the layout.
+            first = design.width - design.columns
+            self.order = jnp.append(jnp.arange(first), first + jnp.argsort(~fixed, stable=True))
+            rows = rows[self.order]
+        self.centre, self.scale = _centre(rows)[:, None], spread(rows)[:, None]
+        if design.width > 1:
+            z = self._standardise(rows)
+            # Heavy tails must not decide the regression.
+            weights = 1 / (1 + jnp.mean(z * z, axis=0) / _SQUASH**2)
+            terms, weights = self._terms(z), weights / weights.sum()
+            self.mean = dot(terms, weights)[:, None]
+            covariance = dot((terms - self.mean) * weights, (terms - self.mean).T)
+            ridge = _RIDGE * math.sqrt(len(terms)) * (1 + jnp.diag(covariance))
+            self.white = whitener(covariance + jnp.diag(ridge))
+
+    def _standardise(self, rows: Array) -> Array:
+        return jnp.clip((rows - self.centre) / self.scale, -_FARTHEST, _FARTHEST)
+
+    def _terms(self, z: Array) -> Array:
+        powers = [_squash(z, 2) ** power / 2**power for power in range(2, self.design.degree + 1)]
+        return jnp.stack([z, *powers], axis=1).reshape(-1, z.shape[1])
+
+    def __call__(self, rows: Float[Array, "width rows"]) -> Float[Array, "width degree rows"]:
+        """Each column's residual, followed by orthogonal polynomials in that column."""
+        z = self._standardise(rows if self.order is None else rows[self.order])
+        if self.white is None or self.mean is None:
+            return z[:, None]
+        return dot(self.white, self._terms(z) - self.mean).reshape(len(z), -1, z.shape[1])
+
+
+class RowFeatures(eqx.Module):
+    """Means over the rows, of smooth steps at the pilot's quantiles and of products of columns;
+    then each column's log spread and extremes, which matter at small n and at a support's edge."""
+
+    design: Design = eqx.field(static=True)
+    residuals: Residuals
+    middles: Float[Array, "columns steps 1"]
+    slopes: Float[Array, "columns steps 1"]
+    extras_mean: Array | float
+    extras_scale: Array | float
+
+    def __init__(self, design: Design, pilot: Float[Array, "sets n *row"]) -> None:
+        self.design = design
+        sets = jax.vmap(lambda data_set: lagged(data_set, design.lags))(pilot)
+        total = len(sets) * design.rows
+        wanted = min(total, max(_FIT_ROWS, _FIT_ROWS_PER_COLUMN * design.width))
+        picks = np.random.default_rng(0).choice(total, wanted, replace=False)
+        rows = sets[picks // design.rows, :, picks % design.rows].T
+        fixed = (pilot == pilot[0]).reshape(-1, design.columns).all(0)
+        self.residuals = Residuals(design, rows, fixed)
+        # The outer knots leave out about one row: features of rarer events widen small samples.
+        reach = -NormalDist().inv_cdf(min(max(1 / design.rows, 0.006), 0.067))
+        levels = [NormalDist().cdf(z) for z in np.linspace(-reach, reach, design.steps + 1)]
+        knots = quantiles(self._current(self.residuals(rows)), np.array(levels))[:, :, None]
+        gaps = jnp.diff(knots, axis=1)
+        self.middles = knots[:, :-1] + gaps / 2
+        self.slopes = 1 / jnp.maximum(positive_or(_STEP_WIDTH * gaps, 1), 1 / _FARTHEST)
+        self.extras_mean, self.extras_scale = 0.0, 1.0
+        if design.extras:
+            extras = jax.vmap(lambda rows: self._extras(self._current(self.residuals(rows))))(sets)
+            self.extras_mean = extras.mean(0)
+            self.extras_scale = jnp.sqrt(extras.var(0) + (0.1 / design.rows) ** 2)
+
+    def _current(self, residuals: Array) -> Float[Array, "columns rows"]:
+        return residuals[-self.design.columns :, 0]
+
+    def _terms(self, residuals: Array) -> list[Array]:
+        design, current = self.design, self._current(residuals)
+        if design.steps:
+            terms = [_step((current[:, None] - self.middles) * self.slopes)]
+            terms += [jnp.arcsinh(current)] * (design.rows <= 2)
+        else:
+            terms = [_squash(current), _squash(current) ** 2]
+        if len(design.pairs):
+            earlier, later = design.pairs.T
+            squashed = _squash(residuals)
+            terms.append(squashed[earlier] * squashed[later, :1])
+            if design.degree > 1:
+                terms.append(squashed[earlier, 0] * (squashed[later, 0] ** 2 - 1))
+        return [term.reshape(-1, current.shape[1]) for term in terms]
+
+    def _extras(self, current: Float[Array, "columns rows"]) -> Float[Array, "3 columns"]:
+        deviation = last_axis_mean(jnp.abs(current - last_axis_mean(current)[:, None]))
+        extremes = jnp.arcsinh(jnp.stack([current.min(1), current.max(1)]))
+        return jnp.vstack([jnp.log(deviation + 0.01), extremes])
+
+    def rows(self, data_set: Array, stride: int) -> Float[Array, "additive rows"]:
+        """The features that are means, before the mean is taken, at every `stride`-th row."""
+        rows = lagged(data_set, self.design.lags)[:, ::stride]
+        return jnp.concatenate(self._terms(self.residuals(rows)))
+
+    def __call__(self, data_set: Array) -> Float[Array, " k"]:
+        residuals = self.residuals(lagged(data_set, self.design.lags))
+        parts = [last_axis_mean(term) for term in self._terms(residuals)]
+        if self.design.extras:
+            extras = (self._extras(self._current(residuals)) - self.extras_mean) / self.extras_scale
+            parts += [extras[0], _squash(extras[1:]).ravel()]
+        return jnp.concatenate(parts)
+
+
+def summarise(summary: Callable, data_set: Array) -> Float[Array, " k"]:
+    return call_traced("the summary", summary, data_set).ravel()
+
+
+class SummaryFeatures(eqx.Module):
+    """The user's summary, standardised, with its tails drawn in."""
+
+    summary: Callable
+    centre: Float[Array, " k"]
+    scale: Float[Array, " k"]
+
+    def __init__(self, summary: Callable, pilot: Float[Array, "sets n *row"]) -> None:
+        self.summary = summary
+        values = replace_failures(jax.vmap(lambda data_set: summarise(summary, data_set))(pilot)).T
+        self.centre, self.scale = _centre(values), spread(values)
+
+    def rows(self, data_set: Array, stride: int) -> Float[Array, "k 1"]:
+        return self(data_set)[:, None]
+
+    def __call__(self, data_set: Array) -> Float[Array, " k"]:
+        z = (summarise(self.summary, data_set) - self.centre) / self.scale
+        return _SQUASH * jnp.arcsinh(z / _SQUASH)

@@ -1,0 +1,188 @@
+"""Reference variables from the maximum mean discrepancy."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple, get_args
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from .._core import limits
+from .._core.arrays import dot, stop_gradient
+from .._core.blocks import block_size, map_blocks
+from .._core.parameters import Parameters
+from .._simulators.simulations import Simulations
+from ..kernels._base import Custom, Kernel, Points, as_kernel, take
+from ..kernels._exact import check_two_rows, cross_mean, within_mean
+from ..kernels._landmarks import Landmarks
+from ..kernels._standard import Gaussian
+from .base import AbstractStatistic, Cost, Sizes
+
+Reference = Literal["shared", "independent", "all_pairs"]
+Method = Literal["auto", "exact", "features"]
+
+# Simulated rows behind the bandwidth, besides the landmarks.
+_PILOT_ROWS = 256
+# Some spare data sets, so that a failed simulation rarely leaves the test without a reference.
+_LEAST_PILOT = 4
+# Landmarks for rows of up to so many columns; more columns get the last number.
+_LANDMARKS = ((1, 16), (2, 32), (16, 64))
+_MOST_LANDMARKS = 256
+# "auto" takes features once there are this many rows for each landmark.
+_ROWS_PER_LANDMARK = 4
+
+
+class Embedding(NamedTuple):
+    """A data set, ready to be compared.
+
+    Exact: its points, and the mean kernel within it. Features: its mean feature μ, and the
+    correction that makes |μ|² unbiased.
+    """
+
+    value: Points
+    within: Float[Array, ""]
+
+
+class Context(NamedTuple):
+    kernel: Kernel
+    landmarks: Landmarks | None
+    reference: Array
+    shared: Embedding
+    theta: Parameters
+    pilot: Simulations
+
+
+class MMD(AbstractStatistic):
+    """The unbiased MMD² between a data set and simulations at theta.
+
+    Args:
+        kernel: One of `rj.kernels`, or a function of two rows. The default is `Gaussian()`, whose
+            bandwidth comes from independent simulations at theta.
+        reference: What each data set is compared with: one further simulation (`"shared"`), a
+            further simulation each (`"independent"`), or the other m - 1 (`"all_pairs"`, summed).
+        method: `"exact"` is quadratic in n. `"features"` projects the kernel on simulated
+            landmarks and is linear in n; it can change the width, never the coverage.
+
+    >>> statistic = rj.MMD(rj.kernels.Laplace(), reference="all_pairs")
+    """
+
+    kernel: Kernel
+    reference: Reference = eqx.field(static=True)
+    method: Method = eqx.field(static=True)
+
+    def __init__(
+        self,
+        kernel: Kernel | Callable | None = None,
+        reference: Reference = "shared",
+        method: Method = "auto",
+    ) -> None:
+        for name, value, choices in [
+            ("reference", reference, get_args(Reference)),
+            ("method", method, get_args(Method)),
+        ]:
+            if value not in choices:
+                raise ValueError(f"`{name}` must be one of {choices}, not {value!r}.")
+        self.kernel = Gaussian() if kernel is None else as_kernel(kernel)
+        self.reference, self.method = reference, method
+
+    @property
+    def separable(self) -> bool:
+        return self.reference != "all_pairs"
+
+    def _landmarks(self, sizes: Sizes) -> int:
+        """How many to use; 0 for the exact sum."""
+        count = next((k for d, k in _LANDMARKS if sizes.columns <= d), _MOST_LANDMARKS)
+        if not isinstance(self.kernel, Gaussian):
+            count = max(count, _LANDMARKS[-1][1])  # rougher kernels need more
+        if self.method == "auto":
+            # Nothing says that a user's function is positive definite, as landmarks need.
+            parts = jax.tree.leaves(self.kernel, is_leaf=lambda part: isinstance(part, Custom))
+            if any(isinstance(part, Custom) for part in parts):
+                return 0
+            rows = sizes.n * (sizes.m // 2 if self.reference == "all_pairs" else 1)
+            return count if rows >= _ROWS_PER_LANDMARK * count else 0
+        return count if self.method == "features" else 0
+
+    def check(self, sizes: Sizes) -> None:
+        check_two_rows(sizes.n)
+        if not self._landmarks(sizes):
+            pairs = sizes.m * sizes.n**2 * (sizes.m // 2 if self.reference == "all_pairs" else 2)
+            what, cure = "The number of kernel pairs in a rank", 'Use `method="features"`.'
+            limits.check_limit(what, pairs, limits.EXACT_KERNEL_PAIRS, cure)
+
+    def cost(self, sizes: Sizes) -> Cost:
+        landmarks = self._landmarks(sizes)
+        pilot = max(_LEAST_PILOT, 1 + -(-(_PILOT_ROWS + landmarks) // sizes.n))
+        own = sizes.m if self.reference == "independent" else 0
+        return Cost(pilot, pilot + own, sizes.n * max(landmarks or sizes.n, sizes.columns))
+
+    def prepare(self, pilot: Simulations, theta: Parameters, sizes: Sizes) -> Context:
+        stack = pilot.finite_stack(theta)
+        size = self._landmarks(sizes)
+        rows = stack[1:].reshape(-1, *stack.shape[2:])
+        # A fixed shuffle, so that trends and fixed covariates are seen over their whole range.
+        rows = rows[np.random.default_rng(0).choice(len(rows), _PILOT_ROWS + size, replace=False)]
+        kernel = self.kernel.adapt(rows)
+        landmarks = Landmarks(kernel, kernel.embed(rows), size) if size else None
+        shared = _embed(kernel, landmarks, stack[0])
+        return Context(kernel, landmarks, stack[0], shared, theta, pilot)
+
+    def steadied(self, context: Context) -> Context:
+        kernel, landmarks = stop_gradient((context.kernel, context.landmarks))
+        shared = _embed(kernel, landmarks, context.reference)
+        return context._replace(kernel=kernel, landmarks=landmarks, shared=shared)
+
+    def summarise(self, context: Context, key: PRNGKeyArray, data_set: Array) -> Array | Embedding:
+        own = _embed(context.kernel, context.landmarks, data_set)
+        if self.reference == "all_pairs":
+            return own
+        if self.reference == "shared":
+            return _distance(context, own, context.shared)
+        drawn = context.pilot.draw((key, None), context.theta)
+        drawn = jnp.where(jnp.isfinite(drawn).all(), drawn, context.reference)
+        return _distance(context, own, _embed(context.kernel, context.landmarks, drawn))
+
+    def compare(
+        self, context: Context, summaries: Array | Embedding, finite: Bool[Array, " m"]
+    ) -> Float[Array, " m"]:
+        if not isinstance(summaries, Embedding):
+            return summaries
+        usable = finite & jnp.isfinite(summaries.within)
+        count, within = usable.sum(), jnp.where(usable, summaries.within, 0)
+        if context.landmarks is None:
+            crossed = _cross_totals(context.kernel, summaries.value, usable)
+            return (count - 2) * summaries.within + within.sum() - 2 * crossed
+        means = jnp.where(usable[:, None], summaries.value, 0)
+        squares = jnp.sum((means - means.sum(0) / count) ** 2, axis=1) * usable
+        return count * squares + squares.sum() - (count - 2) * summaries.within - within.sum()
+
+
+def _embed(kernel: Kernel, landmarks: Landmarks | None, data_set: Array) -> Embedding:
+    points = kernel.embed(data_set)
+    if landmarks is None:
+        return Embedding(points, within_mean(kernel, points))
+    return Embedding(*landmarks.embed(points))
+
+
+def _distance(context: Context, a: Embedding, b: Embedding) -> Float[Array, ""]:
+    if context.landmarks is None:
+        return a.within + b.within - 2 * cross_mean(context.kernel, a.value, b.value)
+    return dot(a.value - b.value, a.value - b.value) - a.within - b.within
+
+
+def _cross_totals(kernel: Kernel, sets: Points, usable: Bool[Array, " m"]) -> Float[Array, " m"]:
+    """For each data set, the sum of its mean kernel with the others, each pair computed once."""
+    m, n = jax.tree.leaves(sets)[0].shape[:2]
+
+    def add_offset(totals: Array, offset: Array) -> tuple[Array, None]:
+        partners = (jnp.arange(m) + offset) % m
+        means = map_blocks(
+            lambda pair: cross_mean(kernel, *pair), (sets, take(sets, partners)), block_size(n * n)
+        )
+        # Halfway round, both members of a pair reach each other.
+        means = jnp.where(usable & usable[partners], means, 0) / jnp.where(2 * offset == m, 2, 1)
+        return totals + means + jnp.roll(means, offset), None
+
+    return jax.lax.scan(jax.checkpoint(add_offset), jnp.zeros(m), jnp.arange(1, m // 2 + 1))[0]

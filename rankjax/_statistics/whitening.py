@@ -1,0 +1,105 @@
+"""The mean and covariance of the features, in two stages.
+
+The first uses the pilot's rows, of which there are many, as if they were independent. The second
+corrects it across whole data sets, as far as those show that it is wrong.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from .._core.arrays import dot, whitener
+
+# Beyond this many features the covariance is taken as diagonal: residuals are nearly uncorrelated.
+_MOST_DENSE = 200
+# Relative to each feature's variance. It also mutes the roughest contrasts between steps.
+_RIDGE = 1e-4
+# Features are of order 1, so this variance only matters for one that is constant.
+_FLOOR = 1e-8
+# Extras have variance 1. A rare event, such as a new minimum of counts, must not dominate.
+_EXTRAS_RIDGE = 0.1
+# Shrink a little more than Ledoit and Wolf would, so that independent rows get the full benefit.
+_SHRINKAGE = 1.5
+# The longest whitened vector that a float32 covariance can take beside ordinary ones.
+_LONGEST = 300.0
+
+
+def apply(white: Array, x: Float[Array, "*batch k"]) -> Float[Array, "*batch k"]:
+    """`white` is a matrix, or the diagonal of one."""
+    return x * white if white.ndim == 1 else dot(x, white.T)
+
+
+class RowWhitening(NamedTuple):
+    """Whitens the features that are means over rows, and leaves the extras after them."""
+
+    white: Array
+    # The whitened row covariance: the identity, less what the ridge supplied.
+    covariance: Array
+
+    @classmethod
+    def of(cls, terms: Float[Array, "sets additive rows"], n: int) -> "RowWhitening":
+        # Centring each position on its own leaves out what fixed covariates contribute.
+        centred = (terms - terms.mean(0)).transpose(1, 0, 2).reshape(terms.shape[1], -1)
+        divisor = float((len(terms) - 1) * terms.shape[2] * n)
+        ridge = (_RIDGE * terms.var(axis=(0, 2)) + _FLOOR) / n
+        if len(centred) > _MOST_DENSE:
+            variance = jnp.sum(centred**2, axis=1) / divisor
+            return cls((variance + ridge) ** -0.5, variance / (variance + ridge))
+        white = whitener(dot(centred, centred.T) / divisor + jnp.diag(ridge))
+        return cls(white, jnp.eye(len(white)) - dot(white * ridge, white.T))
+
+    def __call__(self, x: Float[Array, "*batch k"]) -> Float[Array, "*batch k"]:
+        additive = len(self.white)
+        return jnp.concatenate([apply(self.white, x[..., :additive]), x[..., additive:]], axis=-1)
+
+
+def pooled_whitening(
+    x: Float[Array, "sets k"], usable: Bool[Array, " sets"], rows: RowWhitening
+) -> tuple[Float[Array, " k"], Array]:
+    """The mean and the whitener of row-whitened features, treating all the data sets alike."""
+    k, weights = x.shape[1], usable.astype(x.dtype)
+    x = x * jnp.minimum(1, _LONGEST / jnp.sqrt(1 + jnp.sum(x * x, axis=1, keepdims=True)))
+    # Far from the truth the observed data set is an outlier, and would hide itself by inflating
+    # the covariance. So outliers are dropped, whichever data sets they are.
+    mean, covariance = _moments(x, weights, rows.white.ndim == 1)
+    white = _whitener(covariance + (1 if covariance.ndim == 1 else jnp.eye(k)) / 2)
+    distance = jnp.sum(apply(white, x - mean) ** 2, axis=1)
+    usual = dot(weights, distance) / jnp.maximum(weights.sum(), 1)
+    cap = jnp.maximum(jnp.minimum(4 * usual + 30, weights.sum() / 3), 1.5 * usual + 1)
+    weights = weights * jnp.clip(2 - distance / cap, 0, 1)
+    mean, covariance = _moments(x, weights, rows.white.ndim == 1)
+    if covariance.ndim == 1:
+        floor = jnp.pad(1 - 0.9 * rows.covariance, (0, k - len(rows.white)), constant_values=0.1)
+        return mean, _whitener(covariance + floor)
+    return mean, _whitener(_shrink(covariance, x - mean, weights, rows.covariance))
+
+
+def _whitener(covariance: Array) -> Array:
+    return covariance**-0.5 if covariance.ndim == 1 else whitener(covariance)
+
+
+def _moments(x: Array, weights: Array, diagonal: bool) -> tuple[Array, Array]:
+    weights = weights / jnp.maximum(weights.sum(), 1)
+    mean = dot(weights, x)
+    centred = x - mean
+    return mean, dot(weights, centred**2) if diagonal else dot(centred.T * weights, centred)
+
+
+def _shrink(covariance: Array, centred: Array, weights: Array, target: Array) -> Array:
+    """Shrinks the additive block towards `target`, keeping the extras' regression on it."""
+    additive, sets = len(target), jnp.maximum(weights.sum(), 1)
+    block, identity = covariance[:additive, :additive], jnp.eye(additive)
+    lengths = jnp.sum(centred[:, :additive] ** 2, axis=1)
+    noise = (dot(weights, lengths**2) / sets - jnp.sum(block**2)) / sets
+    share = jnp.clip(_SHRINKAGE * noise / (jnp.sum((block - target) ** 2) + _FLOOR), 0.01, 1)
+    shrunk = share * target + (1 - share) * block + (identity - target)
+    if additive == len(covariance):
+        return shrunk
+    white = whitener(block + (identity - target) + identity * additive / sets)
+    explained = dot(white, covariance[:additive, additive:])
+    slopes = dot(white.T, explained)
+    left = covariance[additive:, additive:] - dot(explained.T, explained)
+    cross = dot(shrunk, slopes)
+    extras = dot(slopes.T, cross) + left + _EXTRAS_RIDGE * jnp.eye(len(left))
+    return jnp.block([[shrunk, cross], [cross.T, extras]])

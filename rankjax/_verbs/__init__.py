@@ -1,0 +1,1 @@
+"""The searches. They run on the host, and drive compiled steps."""

@@ -1,0 +1,202 @@
+"""The search for the greatest value that a quantity takes on the accepted set.
+
+A search that stops short loses coverage, so this one pools every evaluation, follows curved
+ridges, looks beyond the first edge, and errs outward.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .estimate import same_piece
+from .landscape import Landscape, Probe, Target
+from .surrogate import Surrogate, forward_step, propose
+
+# A climb ends when no point promises this share of the distance from the centre to the end.
+_TOLERANCE = 0.002
+# The end is then moved out by this share of that distance.
+_OUTWARD = 0.012
+_PATIENCE, _PATIENCE_PER_PARAMETER, _LONGEST_CLIMB = 20, 15, 1500
+# Beyond an end, keep looking while the excess stays below this.
+_HOPEFUL = 2.2
+
+
+class End(NamedTuple):
+    value: float
+    met_bound: bool
+    # Whether a model of the test decided it, because the budget ran out.
+    approximate: bool
+    u: np.ndarray
+
+
+def negated(target: Target) -> Target:
+    return Target(target.row, lambda us: -target.values(us), lambda u: -target.gradient(u))
+
+
+class Climber:
+    """Finds one end. `centres` are the accepted local optima, the estimate first."""
+
+    def __init__(self, land: Landscape, target: Target, centres: list[Probe]) -> None:
+        self.land, self.chart, self.target, self.centres = land, land.chart, target, centres
+        self._stop = np.inf
+        self._climbed: Probe | None = None
+        self._likely: np.ndarray | None = None
+
+    def _value(self, u: np.ndarray) -> float:
+        return float(np.nan_to_num(self.target.values(u[None])[0], nan=-np.inf, posinf=np.inf))
+
+    def _can_probe(self) -> bool:
+        return self.land.affords() and self.land.evaluations < self._stop
+
+    def _frame(self, probe: Probe) -> np.ndarray:
+        return self.land.bowl(probe, self.target.row).frame(self.chart.span / 2)
+
+    def _extent(self, probe: Probe) -> float:
+        """How far the quantity reaches from the region's centre, by the local model."""
+        return float(np.linalg.norm(self.target.gradient(probe.u) @ self._frame(probe)))
+
+    def best(self) -> Probe:
+        accepted = self.land.accepted(self.target.row)
+        values = self.target.values(np.array([probe.u for probe in accepted]))
+        return accepted[np.argmax(np.nan_to_num(values, nan=-np.inf))]
+
+    def _correct(self, probe: Probe, hope: float, times: int) -> Probe:
+        """Steps back onto a ridge, keeping the quantity as it is."""
+        row = self.target.row
+        for _ in range(times if probe.guide is not None else 0):
+            bowl, gradient = self.land.bowl(probe, row), self.target.gradient(probe.u)
+            hold = 100 * gradient / (self._extent(probe) or 1)
+            u = self.chart.solve(probe.u, np.vstack([bowl.matrix, hold]), np.append(bowl.offset, 0))
+            excess, promise = probe.verdict.excess[row], bowl(u)
+            # Misfit from being far off the ridge falls with the score.
+            promise -= bowl.floor * (promise - bowl.floor < 0.5 * (excess - bowl.floor))
+            if excess <= 1 or promise > min(hope, 0.8 * excess) or not self._can_probe():
+                break
+            probe = min(probe, self.land.probe(u), key=lambda p: p.verdict.excess[row])
+            if probe.u is not u:
+                break
+        return probe
+
+    def _climb(self, top: Probe, origin: Probe) -> Probe:
+        land, row, reach, idle = self.land, self.target.row, 1.0, 0
+        for _ in range(_LONGEST_CLIMB):
+            height, bowl = self._value(top.u), land.bowl(top, row)
+            scale = max(height - self._value(origin.u), 0.3 * self._extent(top), 1e-300)
+            if not np.isfinite(height):
+                break
+            surrogate = Surrogate(
+                bowl,
+                self._frame(top),
+                np.array([probe.u for probe in land.probes]),
+                np.array([probe.verdict.excess[row] for probe in land.probes], float),
+            )
+            proposal = propose(
+                surrogate,
+                self.chart,
+                lambda us, height=height: self.target.values(us) - height,
+                self.target.gradient(top.u),
+                reach,
+                land.rng,
+            )
+            patience = _PATIENCE + _PATIENCE_PER_PARAMETER * self.chart.size
+            if proposal.expected_gain < _TOLERANCE * scale or idle > patience:
+                break
+            if not self._can_probe():
+                self._likely = proposal.likely
+                break
+            trial = land.probe(proposal.u)
+            if trial.verdict.excess[row] > 1.3:
+                trial = self._correct(trial, 0.95, 3)
+            gain = (self._value(trial.u) - height) if trial.verdict.accepted[row] else 0.0
+            idle = 0 if gain > 0.03 * scale else idle + 1
+            reach = max(1.0, 2 * reach if gain > 0.5 * reach * self._extent(top) else reach / 2)
+            top = trial if gain > 0 else top
+        return top
+
+    def _look_beyond(self, top: Probe) -> Probe | None:
+        """An accepted point past a dip, as on a plateau that hovers near the cut."""
+        row, probe, length = self.target.row, top, 0.6
+        while self._can_probe():
+            frame = self._frame(probe)
+            step = frame @ forward_step(frame, self.target.gradient(probe.u))
+            u = self.chart.snap(probe.u + length * step)
+            if not self._value(u) > self._value(probe.u):
+                break
+            probe, length = self._correct(self.land.probe(u), _HOPEFUL, 2), 1.5 * length
+            if probe.verdict.accepted[row] and self._value(probe.u) > self._value(top.u):
+                return probe
+            if probe.verdict.excess[row] > _HOPEFUL:
+                break
+        return None
+
+    def _ascend(self, top: Probe | None, origin: Probe) -> None:
+        while top is not None:
+            top = self._look_beyond(self._climb(top, origin))
+
+    def search(self, probes: float = np.inf) -> None:
+        """Climbs, unless no other search has found a better point since the last time."""
+        self._stop, first = self.land.evaluations + probes, self._climbed is None
+        if self.best() is self._climbed and self._likely is None:
+            return
+        self._likely = None
+        self._ascend(self.best(), self._origin(self.best()))
+        for centre in self.centres if first else []:
+            best = self.best()
+            promising = self._value(centre.u) + 2 * self._extent(centre) > self._value(best.u)
+            usable = centre.verdict.accepted[self.target.row] and self._can_probe()
+            if usable and promising and centre is not self._origin(best):
+                self._ascend(centre, centre)
+        self._climbed = self.best()
+
+    def _origin(self, probe: Probe) -> Probe:
+        """The centre of the piece that a point is nearest to."""
+        return min(
+            self.centres,
+            key=lambda c: np.linalg.norm(np.linalg.solve(self._frame(c), probe.u - c.u)),
+        )
+
+    def end(self) -> End:
+        chart, top = self.chart, self.best()
+        u, origin = top.u, self._origin(top)
+        if self._likely is not None:
+            u = max(u, self._likely, key=self._value)
+            if not self._closed(u, origin):
+                u = np.where(self.target.gradient(u) > 0, chart.upper, u)
+                u = np.where(self.target.gradient(top.u) < 0, chart.lower, u)
+        outward = np.clip(u - origin.u, *(np.linalg.norm(self._frame(top), axis=1) * [[-2], [2]]))
+        u = max(u, chart.snap(u + _OUTWARD * outward), key=self._value)
+        value, gradient = self._value(u), self.target.gradient(u)
+        pressed = ((u >= chart.upper) & (gradient > 0)) | ((u <= chart.lower) & (gradient < 0))
+        stated = np.where(gradient > 0, chart.stated[1], chart.stated[0])
+        if np.isinf(stated[pressed]).any() and np.count_nonzero(gradient) == 1:
+            value = np.inf
+        return End(value, bool(pressed.any()), self._likely is not None, u)
+
+    def _closed(self, u: np.ndarray, origin: Probe) -> bool:
+        """Whether the region is seen to end near u. If not, the end is left at the bound."""
+        top, row = self.best(), self.target.row
+        bowl = self.land.bowl(top, row)
+        near = self._value(u) - self._value(top.u) < 0.7 * self._extent(top)
+        steep = top.verdict.excess[row] > 0.5 or bowl(u) > 0.5
+        return bool(near and steep) or (u is top.u and same_piece(self.land, origin, u) and steep)
+
+
+def find_ends(
+    land: Landscape, targets: list[Target], centres: list[Probe]
+) -> list[tuple[End, End] | None]:
+    """The low and high end for each target, or `None` where its test accepts nothing."""
+    climbers = {
+        index: [Climber(land, negated(target), centres), Climber(land, target, centres)]
+        for index, target in enumerate(targets)
+        if land.accepted(target.row)
+    }
+    everyone = [climber for pair in climbers.values() for climber in pair]
+    for _ in range(2):
+        for done, climber in enumerate(everyone):
+            left = (land.budget - land.simulations) / land.cost
+            climber.search(np.ceil(np.floor(left) / (len(everyone) - done)))
+    ends: list[tuple[End, End] | None] = [None] * len(targets)
+    for index, (low, high) in climbers.items():
+        end = low.end()
+        ends[index] = end._replace(value=-end.value), high.end()
+    return ends

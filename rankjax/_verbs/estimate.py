@@ -1,0 +1,152 @@
+"""The default way to a low rank: starts from the sketch, refined on the test itself."""
+
+import numpy as np
+
+from .landscape import FAR, Landscape, Probe
+from .start import Start
+
+# Scoring stops when its step is below 0.05 standard errors.
+_TOLERANCE = 0.05
+_SCORING_STEPS, _SETBACKS = 40, 4
+_MOST_REFINED = 8
+# A start whose sketch is this much worse than the best is tried only if nothing better fits.
+_RIVAL_RATIO, _RIVAL_MARGIN = 3.0, 30.0
+# Two points closer than this, in units of the region's radius, lie in one piece.
+_SAME_PIECE = 1.5
+
+
+def _merit(probe: Probe) -> float:
+    """Lower is better. Among roots of the score, the one with less misfit wins."""
+    if probe.verdict.excess[0] >= FAR and (probe.guide is None or probe.verdict.failures):
+        return np.inf
+    if (guide := probe.guide) is None:
+        return float(probe.verdict.smoothed_rank)
+    return float(guide.score @ guide.score + guide.penalty + 0.01 * guide.misfit)
+
+
+def _score(land: Landscape, probe: Probe, probes: float) -> Probe:
+    """Fisher scoring, with Broyden's correction for where the data bend the score."""
+    chart, bend, length, setbacks = land.chart, np.eye(land.chart.size), 1.0, 0
+    for _ in range(int(min(_SCORING_STEPS, probes))):
+        guide = probe.guide
+        assert guide is not None
+        aim = chart.solve(probe.u, bend @ guide.factor, guide.score)
+        u = chart.snap(probe.u + length * (aim - probe.u))
+        move = guide.factor @ (u - probe.u)
+        if np.linalg.norm(move) < _TOLERANCE * length or setbacks > _SETBACKS or not land.affords():
+            break
+        trial = land.probe(u)
+        new = trial.guide
+        assert new is not None
+        before, after = guide.score @ guide.score, new.score @ new.score
+        nearer = after < before and new.misfit < 1.5 * guide.misfit + guide.allowance
+        better = after + 0.1 * new.misfit < before + 0.1 * guide.misfit and before > 4 * chart.size
+        if np.isfinite(_merit(trial)) and (nearer or better):
+            surprise = guide.score - new.score - bend @ move
+            bend = bend + 0.7 * np.outer(surprise, move) / (move @ move)
+            if move @ move > 100 or not 0.1 < np.linalg.eigvalsh(bend + bend.T)[0] / 2 < 10:
+                bend = np.eye(chart.size)
+            probe, length = trial, min(1.0, 3 * length)
+        else:
+            bend, length, setbacks = np.eye(chart.size), length / 3, setbacks + 1
+    return probe
+
+
+def _simplex(land: Landscape, probe: Probe, probes: float) -> Probe:
+    """Nelder-Mead on the excess, which is smooth, and then on the smoothed rank itself."""
+    from scipy import optimize
+
+    chart, best = land.chart, probe
+    land.units = land.sketch.units(probe.u) * min(1, 3 / np.sqrt(land.sizes.n))
+    land.units = np.maximum(land.units, chart.step)
+
+    def loss(v: np.ndarray, centre: np.ndarray, polish: bool) -> float:
+        nonlocal best
+        if not land.affords():
+            return FAR
+        u = centre + v * land.units
+        trial = land.probe(chart.snap(u))
+        best = min(best, trial, key=_merit)
+        outside = np.abs((np.clip(u, chart.lower, chart.upper) - u) / land.units).sum()
+        return min(_merit(trial) if polish else float(trial.verdict.excess[0]), FAR) + outside
+
+    for polish, size, share in [(False, 1.0, 0.75), (True, 0.2, 0.25)]:
+        inward = np.where(best.u + land.units > chart.upper, -size, size)
+        options = {
+            "initial_simplex": np.vstack([np.zeros(chart.size), np.diag(inward)]),
+            "maxfev": int(share * min(probes, 80 * chart.size)),
+            "xatol": 0.02,
+            "fatol": np.inf,
+            "adaptive": chart.size > 2,
+        }
+        start, args = np.zeros(chart.size), (best.u, polish)
+        optimize.minimize(loss, start, args, method="Nelder-Mead", options=options)
+    return best
+
+
+def refine(land: Landscape, u: np.ndarray, probes: float = np.inf) -> Probe:
+    return (_score if land.guided else _simplex)(land, land.probe(u), probes)
+
+
+def same_piece(land: Landscape, centre: Probe, u: np.ndarray) -> bool:
+    if centre.guide is None:
+        return bool(np.linalg.norm((u - centre.u) / land.units) < _SAME_PIECE)
+    return bool(np.linalg.norm(land.bowl(centre, 0).matrix @ (u - centre.u)) < _SAME_PIECE)
+
+
+def default_starts(parameters: int) -> int:
+    return min(4 + 3 * parameters, 24)
+
+
+def find_optima(
+    land: Landscape,
+    init: np.ndarray | None,
+    starts: int | None = None,
+    *,
+    everywhere: bool = True,
+    probes: float = np.inf,
+) -> list[Probe]:
+    """Distinct local optima, the best first.
+
+    Without `everywhere`, an `init` that leads to an accepted point ends the search. At most
+    `probes` evaluations are spent.
+    """
+    chart, sketch, optima = land.chart, land.sketch, []
+    stop = land.evaluations + probes
+
+    def add(u: np.ndarray) -> None:
+        if land.evaluations + 2 > stop or any(same_piece(land, known, u) for known in optima):
+            return
+        found = refine(land, u, stop - land.evaluations - 1)
+        twins = [known for known in optima if same_piece(land, known, found.u)]
+        if np.isfinite(_merit(found)) and all(_merit(found) < _merit(twin) for twin in twins):
+            optima[:] = [known for known in optima if all(known is not t for t in twins)] + [found]
+
+    def fits() -> bool:
+        return any(known.verdict.accepted[0] for known in optima)
+
+    if init is not None:
+        near = land.probe(init).verdict.accepted[0]
+        add(init if near else sketch.refine(init, []).u)
+        if not fits():
+            add(init)
+    others = (default_starts(chart.size) if starts is None else starts) - (init is not None)
+    if chart.bounded and others and (everywhere or not fits()):
+        found: list[Start] = sketch.starts(others, land.rng)
+        rival = _RIVAL_RATIO * found[0].cost + _RIVAL_MARGIN / land.sizes.n
+        for start in found[: max(_MOST_REFINED, starts or 0)]:
+            if start.cost <= rival or not fits():
+                add(start.u)
+        if not fits() and land.evaluations + 2 * default_starts(chart.size) < stop:
+            # The statistic may see what the sketch cannot.
+            scattered = map(land.probe, chart.scatter(2 * default_starts(chart.size), land.rng))
+            for probe in sorted(scattered, key=_merit)[:2]:
+                add(probe.u)
+    if not optima:
+        raise ValueError(
+            "The simulator or the statistic gave NaN or infinity at every parameter that was "
+            "tried. Narrow the bounds, or give an `init` where both work."
+        )
+    # Equally good optima, such as swapped labels, keep their order: `init` comes first.
+    best = min(map(_merit, optima))
+    return sorted(optima, key=lambda probe: max(_merit(probe), best + 0.05))

@@ -1,0 +1,203 @@
+"""Starts, from matching a sketch of the data: its quantiles, and how its columns move together.
+
+Unlike a rank, a sketch still slopes far from the data. A start may use the data freely.
+"""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from .._core.data import median_deviation
+from .._core.parameters import Parameters
+from .._rank_test import RankTest, bind, trace_simulator
+from .._simulators.simulations import Simulations
+from .._statistics.features import lagged, summarise
+from .._statistics.simulated_score import SimulatedScore
+from .chart import Chart
+
+_ROWS, _MOST_SETS = 1000, 24  # simulated for one sketch
+_BINS = 10
+_MOST_RELATED_COLUMNS = 32
+_SCREENED_PER_PARAMETER, _ITERATIONS = 24, 25
+# How far a difference step should move the sketch, in the data's own spread.
+_MOVE = 0.3
+
+
+def _read(test: RankTest, stack: Array) -> Array:
+    """Data sets as the statistic sees them: a summary is one row."""
+    if isinstance(test.statistic, SimulatedScore) and (summary := test.statistic.summary):
+        return jax.vmap(lambda data_set: summarise(summary, data_set)[None])(stack)
+    return stack
+
+
+def _simulate(test: RankTest, theta: Parameters, sets: int, x: Array) -> Array:
+    assert test._draws is not None
+    theta = theta.at(x).clipped()
+    simulations = Simulations(trace_simulator(test, theta), test._draws.seeds)
+    return _read(test, simulations[:sets].stack(theta))
+
+
+@eqx.filter_jit
+def _read_observed(test: RankTest, shape: tuple[int, ...]) -> Array:
+    return _read(test, test.data.reshape(1, *shape))
+
+
+class Start(NamedTuple):
+    u: np.ndarray
+    cost: float
+
+
+class Sketch:
+    """`test` has its noise drawn, and its simulator returns `shape`."""
+
+    def __init__(self, test: RankTest, chart: Chart, shape: tuple[int, ...], budget: float) -> None:
+        self.chart, self.budget, self.simulations = chart, budget, 0
+        self._lags = getattr(test.statistic, "lags", 0)
+        summarised = getattr(test.statistic, "summary", None) is not None
+        observed = _read_observed(test, shape) if summarised else np.asarray(test.data)[None]
+        self._observed = self._columns(observed)
+        if not self._observed.size:
+            raise ValueError("The summary of the observed data is not finite.")
+        affordable = budget / (10 * _SCREENED_PER_PARAMETER * chart.size)
+        self.sets = int(max(2, min(_ROWS / shape[0], _MOST_SETS, test.m, affordable)))
+        self._simulate = bind(_simulate, test, chart.theta, self.sets)
+        self._centre, self._scale = median_deviation(self._observed[0].T)
+        self._target = None
+
+    def _columns(self, stack: Array | np.ndarray) -> np.ndarray:
+        """The finite data sets, as (sets, columns, rows)."""
+        columns = np.stack([lagged(data_set, self._lags) for data_set in np.asarray(stack, float)])
+        return columns[np.isfinite(columns).all((1, 2))]
+
+    def _draw(self, u: np.ndarray) -> np.ndarray:
+        self.simulations += self.sets
+        return self._columns(self._simulate(self.chart.to_x(u)))
+
+    def affords(self, points: int) -> bool:
+        return self.simulations + points * self.sets <= self.budget
+
+    def _calibrate(self, stacks: list[np.ndarray]) -> np.ndarray:
+        """The observed sketch. A column with no spread borrows that of the nearer simulations."""
+        stacks = [stack for stack in stacks if len(stack)]
+        spreads = np.array([stack.std(axis=(0, 2)) for stack in stacks] or [self._scale])
+        borrowed = np.array([np.quantile(s[s > 0], 0.3) if s.any() else 1 for s in spreads.T])
+        near = np.where(self._centre != 0, np.minimum(borrowed, np.abs(self._centre)), borrowed)
+        self._scale = np.where(self._scale > 0, self._scale, near)
+        return self._describe(self._observed)
+
+    def _describe(self, stack: np.ndarray) -> np.ndarray:
+        z = np.clip((stack - self._centre[:, None]) / self._scale[:, None], -1e30, 1e30)
+        _, columns, rows = z.shape
+        edges = np.unique(np.arange(_BINS) * rows // _BINS)
+        counts = np.diff(edges, append=rows)
+
+        def binned(ordered: np.ndarray) -> np.ndarray:
+            return (np.add.reduceat(ordered, edges, axis=-1) / counts).mean(0)
+
+        bins = binned(np.sort(z, axis=-1))
+        parts = [bins]
+        if rows > 1:
+            inner = len(edges) // 5
+            parts.append(2 * np.log(bins[:, -1 - inner] - bins[:, inner] + 1e-3))
+        if rows > 2 and 1 < columns <= _MOST_RELATED_COLUMNS:
+            centred = z - z.mean(-1, keepdims=True)
+            covariance = np.einsum("sir,sjr->ij", centred, centred) / (len(z) * rows)
+            deviations = np.sqrt(np.diag(covariance) + 1e-6)
+            correlation = covariance / np.outer(deviations, deviations)
+            parts.append(3 * correlation[np.triu_indices(columns, 1)])
+            parts.append(np.log(np.diag(np.linalg.inv(correlation + 1e-6 * np.eye(columns)))))
+            # Each column along each other one traces a regression curve, whatever its shape.
+            for j in range(columns if columns <= 3 else 0):
+                along = np.take_along_axis(z, np.argsort(z[:, j : j + 1], axis=-1), axis=-1)
+                if len(np.unique(self._observed[0, j])) == rows:  # else the rows' order would show
+                    parts.append(np.delete(binned(along), j, axis=0))
+        return np.concatenate([part.ravel() for part in parts])
+
+    def residuals(self, points: np.ndarray) -> np.ndarray:
+        """One row for each point; NaN where every simulation fails."""
+        stacks = map(self._draw, points)
+        if self._target is None:
+            stacks = list(stacks) if not self._scale.all() else stacks
+            self._target = self._calibrate(stacks if isinstance(stacks, list) else [])
+        failed = self._target * np.nan
+        return np.array([self._describe(s) if len(s) else failed for s in stacks]) - self._target
+
+    def slopes(
+        self, u: np.ndarray, residual: np.ndarray, steps: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The Jacobian by differences, and better steps for next time."""
+        chart = self.chart
+        steps = np.clip(steps, chart.step, np.maximum(chart.span / 3, chart.step))
+        signs = np.where(u + steps > chart.upper, -1, 1)
+        points = chart.snap(u + np.diag(signs * steps))[chart.moving]
+        rises = np.zeros((chart.size, len(residual)))
+        rises[chart.moving] = self.residuals(points) - residual
+        failed = np.isnan(rises).any(1)
+        rises[failed] = 0
+        moves = np.linalg.norm(rises / np.sqrt(1 + residual**2), axis=1)
+        change = np.where(failed, 0.1, np.clip(_MOVE / (moves + 1e-12), 0.01, 10))
+        return (rises / (signs * steps)[:, None]).T, steps * change
+
+    def first_steps(self, u: np.ndarray) -> np.ndarray:
+        chart = self.chart
+        size = np.where(np.isfinite(chart.stated).all(0), chart.span, np.maximum(np.abs(u), 1))
+        return np.where(chart.log, 0.1, 0.01 * size)
+
+    def units(self, u: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:
+        """For each parameter, a change that moves the simulations by about their own spread."""
+        chart, (residual,) = self.chart, self.residuals(u[None])
+        steps = self.first_steps(u) if guess is None else guess * _MOVE / 3
+        for _ in range(3 if guess is None else 1):
+            if np.isfinite(residual).all() and self.affords(chart.size):
+                steps = self.slopes(u, residual, steps)[1]
+        most = np.where(chart.log, np.minimum(1, chart.span / 4), chart.span / 4)
+        return np.maximum(np.minimum(steps * 3 / _MOVE, most), chart.step)
+
+    def refine(self, u: np.ndarray, known: list[Start], iterations: int = _ITERATIONS) -> Start:
+        """Reweighted Gauss-Newton. It stops early on reaching a start that is already known."""
+        chart, (residual,), steps = self.chart, self.residuals(u[None]), self.first_steps(u)
+        idle = 0
+        for _ in range(iterations):
+            if not (np.isfinite(residual).all() and self.affords(chart.size + 4)):
+                break
+            slopes, steps = self.slopes(u, residual, steps)
+            weights, cost = (1 + residual**2) ** -0.5, _cost(residual)
+            target = chart.solve(u, slopes * weights[:, None], -residual * weights)
+            for length in (1, 0.4, 0.1):
+                trial = chart.snap(u + length * (target - u))
+                (moved,) = self.residuals(trial[None])
+                if _cost(moved) < cost:
+                    u, residual = trial, moved
+                    break
+            idle = idle + 1 if _cost(residual) > 0.98 * cost - 1e-4 else 0
+            for other in known:
+                if other.cost <= _cost(residual) and np.all(np.abs(other.u - u) < 2 * steps):
+                    return other
+            if idle == 2:
+                break
+        return Start(u, _cost(residual))
+
+    def starts(self, count: int, rng: np.random.Generator) -> list[Start]:
+        """Up to `count` distinct local optima, the best first, from points all over the box."""
+        screened = min(_SCREENED_PER_PARAMETER * (self.chart.size + 1), self.budget / self.sets / 4)
+        points = self.chart.scatter(max(int(screened), count), rng)
+        costs = np.array([_cost(residual) for residual in self.residuals(points)])
+        found: list[Start] = []
+        for index in np.argsort(costs)[:count]:
+            if np.isfinite(costs[index]) and self.affords(1):
+                start = self.refine(points[index], found)
+                found += [] if any(start is other for other in found) else [start]
+        if not found:
+            raise ValueError(
+                f"The simulator returned NaN or infinity at all {len(points)} parameters that were "
+                "tried within the bounds. Narrow the bounds, or give an `init` where it works."
+            )
+        return sorted(found, key=lambda start: start.cost)
+
+
+def _cost(residual: np.ndarray) -> float:
+    """Logarithmic, so that an outlier in one bin cannot outvote the rest."""
+    return float(np.nan_to_num(np.log1p(residual**2).sum(), nan=np.inf, posinf=np.inf))

@@ -1,0 +1,63 @@
+"""What `interval`, `region`, `rashomon_set` and `infer` all do first: find where the region is."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import PyTree
+
+from .._core.quantity import Quantity
+from .._core.ranks import Band
+from .._core.terminal import progress
+from .._rank_test import RankTest
+from .chart import Chart, starting_point
+from .cloud import wander
+from .estimate import find_optima
+from .landscape import Landscape, Probe
+
+# Under misfit J changes with theta too, so this multiple of its value at the estimate is forgiven.
+_FORGIVEN = 2.0
+# The share of a budget that refining the estimate may take.
+ESTIMATE_SHARE = 0.2
+# Random steps, for each parameter, that show the region's shape to a statistic with no guide.
+_SHAPING_STEPS = 40
+
+
+class Survey(NamedTuple):
+    land: Landscape
+    estimate: Probe
+    # The estimate, and the other local optima that some test accepts.
+    centres: list[Probe]
+
+
+@contextlib.contextmanager
+def survey(
+    test: RankTest,
+    band: Band,
+    init: PyTree | None,
+    quantities: Sequence[Quantity] = (),
+    *,
+    forgive: bool = False,
+    budget: float = np.inf,
+) -> Iterator[Survey]:
+    """With `forgive`, misfit as large as the estimate's does not count against other points."""
+    chart = Chart(test, starting_point(test, init))
+    land = Landscape(test, chart, band, quantities, budget)
+    with progress("Searching") as bar:
+        land.on_probe = bar.update
+        start = None if init is None else chart.snap(chart.to_u(chart.theta.host_vector()))
+        optima = find_optima(land, start, probes=max(ESTIMATE_SHARE * budget / land.cost, 5))
+        estimate, guide = optima[0], optima[0].guide
+        if forgive and guide is not None and _FORGIVEN * guide.misfit > guide.allowance:
+            land.forgiven = _FORGIVEN * float(guide.misfit)
+            # Verdicts that carried a penalty are out of date.
+            land.probes = [p for p in land.probes if p.guide is not None and not p.guide.penalty]
+            optima = [
+                land.probe(p.u) if p.guide is not None and p.guide.penalty and land.affords() else p
+                for p in optima
+            ]
+        if not land.guided:
+            wander(land, int(min(_SHAPING_STEPS * chart.size, ESTIMATE_SHARE * budget / land.cost)))
+        others = [probe for probe in optima[1:] if probe.verdict.accepted.any()]
+        yield Survey(land, estimate, [optima[0], *others])

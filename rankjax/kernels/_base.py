@@ -1,0 +1,115 @@
+"""What a kernel is, and the ways to combine kernels."""
+
+import abc
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PyTree
+
+Rows = Float[Array, "n *row"]
+# Rows as `Kernel.embed` leaves them: arrays with one entry for each row.
+Points = PyTree
+
+
+class Kernel(eqx.Module):
+    """A positive-definite kernel on rows. A subclass needs only `pair`."""
+
+    @abc.abstractmethod
+    def pair(self, x: Points, y: Points) -> Float[Array, ""]:
+        """The kernel of two embedded rows."""
+
+    def embed(self, rows: Rows) -> Points:
+        """The work that is done once for each row. By default a row becomes a vector."""
+        return rows.reshape(len(rows), -1)
+
+    def gram(self, xs: Points, ys: Points) -> Float[Array, "n l"]:
+        return jax.vmap(lambda x: jax.vmap(lambda y: self.pair(x, y))(ys))(xs)
+
+    def diagonal(self, xs: Points) -> Float[Array, " n"]:
+        return jax.vmap(self.pair)(xs, xs)
+
+    def adapt(self, pilot: Rows) -> "Kernel":
+        """This kernel, with any scale that was left open taken from simulated rows."""
+        return self
+
+    def __call__(self, x: ArrayLike, y: ArrayLike) -> Float[Array, ""]:
+        return self.gram(*(self.embed(jnp.asarray(row, float)[None]) for row in (x, y)))[0, 0]
+
+    def __add__(self, other: "Kernel") -> "Sum":
+        return Sum(self, other)
+
+
+class Custom(Kernel):
+    """Your own positive-definite function `fn(x, y)` of two rows. A scalar row has shape (1,)."""
+
+    fn: Callable[[Array, Array], Array]
+
+    def embed(self, rows: Rows) -> Points:
+        return rows[:, None] if rows.ndim == 1 else rows
+
+    def pair(self, x: Points, y: Points) -> Float[Array, ""]:
+        return jnp.reshape(self.fn(x, y), ())
+
+
+def as_kernel(kernel: Kernel | Callable) -> Kernel:
+    if isinstance(kernel, type) or not callable(kernel):
+        raise TypeError(
+            f"Expected a kernel such as `rj.kernels.Gaussian()`, or a function of two rows, "
+            f"not {kernel!r}."
+        )
+    return kernel if isinstance(kernel, Kernel) else Custom(kernel)
+
+
+class Sum(Kernel):
+    """The sum of kernels, also written `Gaussian(0.5) + Gaussian(2.0)`."""
+
+    terms: tuple[Kernel, ...]
+
+    def __init__(self, *terms: Kernel | Callable) -> None:
+        self.terms = tuple(as_kernel(term) for term in terms)
+
+    def embed(self, rows: Rows) -> Points:
+        return [term.embed(rows) for term in self.terms]
+
+    def pair(self, x: Points, y: Points) -> Float[Array, ""]:
+        first, *rest = (k.pair(a, b) for k, a, b in zip(self.terms, x, y, strict=True))
+        return sum(rest, first)
+
+    def gram(self, xs: Points, ys: Points) -> Float[Array, "n l"]:
+        first, *rest = (k.gram(a, b) for k, a, b in zip(self.terms, xs, ys, strict=True))
+        return sum(rest, first)
+
+    def adapt(self, pilot: Rows) -> Kernel:
+        return Sum(*(term.adapt(pilot) for term in self.terms))
+
+
+class Embedded(Kernel):
+    """`kernel(embedding(x), embedding(y))`, where `embedding` maps one row to an array.
+
+    The guarantee assumes that the embedding was not trained on the data under test.
+    """
+
+    kernel: Kernel = eqx.field(converter=as_kernel)
+    embedding: Callable[[Array], Array]
+
+    def embed(self, rows: Rows) -> Points:
+        return self.kernel.embed(jax.vmap(self.embedding)(rows))
+
+    def pair(self, x: Points, y: Points) -> Float[Array, ""]:
+        return self.kernel.pair(x, y)
+
+    def gram(self, xs: Points, ys: Points) -> Float[Array, "n l"]:
+        return self.kernel.gram(xs, ys)
+
+    def adapt(self, pilot: Rows) -> Kernel:
+        return Embedded(self.kernel.adapt(jax.vmap(self.embedding)(pilot)), self.embedding)
+
+
+def count(points: Points) -> int:
+    return len(jax.tree.leaves(points)[0])
+
+
+def take(points: Points, index: Array | slice) -> Points:
+    return jax.tree.map(lambda x: x[index], points)
