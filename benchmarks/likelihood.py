@@ -28,7 +28,7 @@ def maximum(problem, data):
 def intervals(problem, data):
     """The estimate, and the 95% profile-likelihood intervals."""
     loss, box, (estimate, least) = _loss(problem, data), _box(problem), maximum(problem, data)
-    cut, ends = least + stats.chi2.ppf(0.95, 1) / 2, np.zeros((len(estimate), 2))
+    cut, ends = least + stats.chi2.ppf(0.95, 1 + problem.edge) / 2, np.zeros((len(estimate), 2))
     for j in range(len(estimate)):
         for side in (0, 1):
             rest = np.delete(estimate, j)
@@ -63,4 +63,5 @@ def accepted(problem, data, grid):
     """The 95% likelihood-ratio region on a grid."""
     loss, least = _loss(problem, data), maximum(problem, data)[1]
     points = np.stack(np.meshgrid(*(grid[name] for name in problem.truth), indexing="ij"), -1)
-    return np.apply_along_axis(loss, -1, points) <= least + stats.chi2.ppf(0.95, len(grid)) / 2
+    cut = stats.chi2.ppf(0.95, len(grid) + problem.edge) / 2
+    return np.apply_along_axis(loss, -1, points) <= least + cut

@@ -20,6 +20,8 @@ class Problem:
     n: int
     log_likelihood: Callable | None = None  # in NumPy: (dict of floats, data) -> float
     statistic: rj.SimulatedScore | None = None
+    # A parameter at the edge of the support gives the likelihood ratio a second degree of freedom.
+    edge: bool = False
 
     def data(self, seed):
         key = jax.random.key(10_000 + seed)
@@ -197,6 +199,7 @@ PROBLEMS = {
         {"top": SCALE},
         30,
         lambda t, x: -len(x) * np.log(t["top"]) if t["top"] >= x.max() else -np.inf,
+        edge=True,
     ),
     "regression": Problem(
         regression,

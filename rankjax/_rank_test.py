@@ -113,7 +113,7 @@ class RankTest(eqx.Module):
     ) -> Bool[Array, ""]:
         """Whether rank <= ceil(level m) or, given `ranks=(p, q)`, whether p <= rank <= q."""
         band = Band.of(self.m, level, ranks)
-        return _accepts(self._ask("ranking", theta), band)
+        return _accepts(ranking_at(self, theta), band)
 
     def smoothed_rank(self, theta: PyTree) -> Float[Array, ""]:
         """In [rank - 1, rank] below rank m and at least m - 1 there, and continuous in theta."""
@@ -137,6 +137,10 @@ class RankTest(eqx.Module):
 
     def _ask(self, name: str, theta: PyTree) -> Any:
         return run(self, _answers, self.parameters(theta))[name]
+
+
+def ranking_at(test: RankTest, theta: PyTree) -> Ranking:
+    return test._ask("ranking", theta)
 
 
 def replace(test: RankTest, **changes: Any) -> RankTest:
@@ -189,11 +193,12 @@ def _sizes(test: RankTest, theta: Parameters, program: Program) -> Sizes:
 
 
 def _draw(test: RankTest, sizes: Sizes) -> Draws:
-    m, seeded = test.m, test.m + test.statistic.cost(sizes).pilot
-    # The ranked data sets come first, so that they are the same for every statistic.
-    drawn = jax.random.split(keys.stream(test.key, keys.Stream.TEST), seeded + 2 * m)
-    seeds = jnp.concatenate([drawn[:m], drawn[3 * m :]])
-    return Draws((seeds, None), drawn[m : 2 * m], jax.random.key_data(drawn[2 * m : 3 * m])[:, 0])
+    m, pilot = test.m, test.statistic.cost(sizes).pilot
+    # Four interleaved streams, so that a larger m or pilot only adds to what a smaller one drew.
+    drawn = jax.random.split(keys.stream(test.key, keys.Stream.TEST), 4 * max(m, pilot))
+    seeds, pilot_seeds, statistic_keys, priorities = drawn.reshape(-1, 4).T
+    seeds = jnp.concatenate([seeds[:m], pilot_seeds[:pilot]])
+    return Draws((seeds, None), statistic_keys[:m], jax.random.key_data(priorities[:m])[:, 0])
 
 
 def keep_noise(test: RankTest, theta: Parameters) -> RankTest:

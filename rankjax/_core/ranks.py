@@ -95,7 +95,7 @@ class Ranking(NamedTuple):
     z: Float[Array, " m"]
     priority: Int[Array, " m"]
 
-    def _before(self) -> Bool[Array, " m"]:
+    def before(self) -> Bool[Array, " m"]:
         z, priority = self
         return (z < z[0]) | ((z == z[0]) & (priority < priority[0]))
 
@@ -111,7 +111,7 @@ class Ranking(NamedTuple):
         return len(self.z) - jnp.where(self.void(), 0, self.failures())
 
     def rank(self) -> Int[Array, ""]:
-        return jnp.where(self.void(), len(self.z), 1 + self._before().sum())
+        return jnp.where(self.void(), len(self.z), 1 + self.before().sum())
 
     def p_value(self) -> Float[Array, ""]:
         return (self.size() - self.rank() + 1) / self.size()
@@ -128,7 +128,7 @@ class Ranking(NamedTuple):
 
     def neighbours(self) -> Int[Array, " 2"]:
         """The alternatives on either side of the observed variable, or else the two extremes."""
-        usable, before = self._alternatives(), self._before()
+        usable, before = self._alternatives(), self.before()
         inside = (usable & before).any() & (usable & ~before).any()
         below = jnp.argmax(jnp.where(usable & (before | ~inside), self.z, -jnp.inf))
         above = jnp.argmin(jnp.where(usable & (~before | ~inside), self.z, jnp.inf))
@@ -152,7 +152,7 @@ class Ranking(NamedTuple):
             bottom = jnp.exp(jnp.where(z0 > low, 0, z0 - low) / width)
             top = (z0 - high) / width
         fraction = jnp.where(rank == 1, bottom, between)
-        fraction = jnp.where((usable & ~self._before()).any(), fraction, top)
+        fraction = jnp.where((usable & ~self.before()).any(), fraction, top)
         fraction = jnp.where(self.void() | (self.z[0] == jnp.inf), jnp.inf, fraction)
         fraction = jnp.where(self.z[0] == -jnp.inf, 0, fraction)
         cap = jnp.where(rank == self.size(), _LARGEST_EXCESS, 1).astype(z0.dtype)

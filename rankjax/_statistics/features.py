@@ -23,7 +23,8 @@ from .custom import call_traced
 _FIT_ROWS, _FIT_ROWS_PER_COLUMN = 2048, 16
 _CENTRE_ROWS = 255
 # Steps are this many knot gaps wide. Overlap makes them smooth, which halves the Jacobian's noise.
-_STEP_WIDTH = 2.0
+_STEP_WIDTH = 1.0
+_STEP_RATE, _STEP_BASE = 0.4, 4
 # Standardised values are held within this, so that their squares fit in float32.
 _FARTHEST = 1e6
 # Products and extremes are squashed to about this many standard deviations.
@@ -75,7 +76,7 @@ class Design(NamedTuple):
         if self.columns > _NARROW:
             return 0
         most = 12 if self.columns <= 2 else 8 if self.columns <= 4 else 4
-        return min(max(round(0.65 * math.sqrt(self.rows)), 4), most)
+        return min(max(round(_STEP_RATE * math.sqrt(self.rows) + _STEP_BASE), 4), most)
 
     @property
     def degree(self) -> int:
@@ -99,7 +100,14 @@ class Design(NamedTuple):
 
     @property
     def extras(self) -> int:
-        return 3 * self.columns if self.rows > 2 and self.columns <= 4 else 0
+        if self.rows <= 2 or self.columns > 4:
+            return 0
+        return 2 * self.columns + self.spreads + len(self.pairs) * (self.width <= 4)
+
+    @property
+    def spreads(self) -> int:
+        """The last so many columns get a log spread. Lagged ones tell how far a series wanders."""
+        return self.width if self.width <= 4 else self.columns
 
     @property
     def count(self) -> int:
@@ -181,7 +189,7 @@ class RowFeatures(eqx.Module):
         self.slopes = 1 / jnp.maximum(positive_or(_STEP_WIDTH * gaps, 1), 1 / _FARTHEST)
         self.extras_mean, self.extras_scale = 0.0, 1.0
         if design.extras:
-            extras = jax.vmap(lambda rows: self._extras(self._current(self.residuals(rows))))(sets)
+            extras = jax.vmap(lambda rows: self._extras(self.residuals(rows)))(sets)
             self.extras_mean = extras.mean(0)
             self.extras_scale = jnp.sqrt(extras.var(0) + (0.1 / design.rows) ** 2)
 
@@ -203,10 +211,17 @@ class RowFeatures(eqx.Module):
                 terms.append(squashed[earlier, 0] * (squashed[later, 0] ** 2 - 1))
         return [term.reshape(-1, current.shape[1]) for term in terms]
 
-    def _extras(self, current: Float[Array, "columns rows"]) -> Float[Array, "3 columns"]:
-        deviation = last_axis_mean(jnp.abs(current - last_axis_mean(current)[:, None]))
-        extremes = jnp.arcsinh(jnp.stack([current.min(1), current.max(1)]))
-        return jnp.vstack([jnp.log(deviation + 0.01), extremes])
+    def _extras(self, residuals: Array) -> Float[Array, " extras"]:
+        design, current = self.design, self._current(residuals)
+        columns = residuals[-design.spreads :, 0]
+        centred = columns - last_axis_mean(columns)[:, None]
+        deviation = last_axis_mean(jnp.abs(centred)) + 0.01
+        parts = [jnp.arcsinh(current.min(1)), jnp.arcsinh(current.max(1)), jnp.log(deviation)]
+        if 1 < design.width <= 4:
+            # Scaled by the data set's own spread, these keep their power near a unit root.
+            scaled = _squash(centred / deviation[:, None])
+            parts.append(last_axis_mean(scaled[design.pairs[:, 0]] * scaled[design.pairs[:, 1]]))
+        return jnp.concatenate(parts)
 
     def rows(self, data_set: Array, stride: int) -> Float[Array, "additive rows"]:
         """The features that are means, before the mean is taken, at every `stride`-th row."""
@@ -217,8 +232,9 @@ class RowFeatures(eqx.Module):
         residuals = self.residuals(lagged(data_set, self.design.lags))
         parts = [last_axis_mean(term) for term in self._terms(residuals)]
         if self.design.extras:
-            extras = (self._extras(self._current(residuals)) - self.extras_mean) / self.extras_scale
-            parts += [extras[0], _squash(extras[1:]).ravel()]
+            extras = (self._extras(residuals) - self.extras_mean) / self.extras_scale
+            extremes = 2 * self.design.columns
+            parts += [_squash(extras[:extremes]), extras[extremes:]]
         return jnp.concatenate(parts)
 
 

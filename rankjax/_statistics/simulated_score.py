@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from .._core import limits
-from .._core.arrays import dot, positive_or, safe_sqrt, whitener
 from .._core.blocks import block_size, map_blocks
 from .._core.parameters import Parameters
 from .._core.quantity import Quantity
@@ -17,18 +16,12 @@ from .._simulators.simulations import Simulations, replace_failures
 from .base import AbstractStatistic, Cost, Sizes
 from .features import Design, RowFeatures, SummaryFeatures, summarise
 from .jacobian import BLOCKS, jacobian, simulations_needed
+from .split import Split
 from .whitening import RowWhitening, apply, pooled_whitening
 
 # The Jacobian's noise falls with the pilot's rows; this many leave about 6%.
 _PILOT_ROWS = 20_000
 _LEAST_PILOT, _MOST_PILOT, _SUMMARY_PILOT = 32, 400, 200
-# The weight of the other parameters in an aimed test. Less lets them stray; more costs a wider cut.
-NUISANCE_WEIGHT = 0.3
-# Misfit counts only beyond its mean plus this many standard deviations, so that it removes far-off
-# roots of the score without costing a correct model any width.
-_MISFIT_DEVIATIONS, _MISFIT_WEIGHT = 1.5, 0.15
-# On the unit diagonal of the information. It keeps an unidentified direction finite.
-_RIDGE = 1e-5
 
 
 class Context(NamedTuple):
@@ -38,36 +31,6 @@ class Context(NamedTuple):
     pilot: Float[Array, "sets k"]
     jacobian: Float[Array, "p k"]
     theta: Parameters
-
-
-class Split(NamedTuple):
-    """Each data set's whitened features, split into a score and the misfit that is left."""
-
-    scores: Float[Array, "m p"]  # K is their squared length
-    misfit: Float[Array, " m"]  # J
-    allowance: Float[Array, ""]  # the misfit that counts for nothing
-    # The information is factorᵀ factor. A step d in theta moves the observed score by -factor d.
-    factor: Float[Array, "p p"]
-    inverse: Float[Array, "p p"]  # of factorᵀ
-
-    def axis(self, gradient: Float[Array, " p"]) -> Float[Array, " p"]:
-        """The unit score of a quantity with this gradient, or 0 where it has none."""
-        gradient = jnp.where(jnp.isfinite(gradient).all(), gradient, 0)
-        axis = dot(self.inverse, gradient / positive_or(jnp.abs(gradient).max(), 1))
-        axis = axis / positive_or(jnp.abs(axis).max(), 1)
-        return axis / positive_or(safe_sqrt(dot(axis, axis)), 1)
-
-    def distance(self, axis: Float[Array, " p"]) -> Float[Array, " m"]:
-        weight = jnp.where(axis.any(), NUISANCE_WEIGHT, 1)
-        return weight * jnp.sum(self.scores**2, 1) + (1 - weight) * dot(self.scores, axis) ** 2
-
-    def left_over(self) -> Float[Array, " m"]:
-        """What the fit p-value ranks: J, and any K too large for a bound to excuse."""
-        p = self.scores.shape[1]
-        return self.misfit + jnp.maximum(jnp.sum(self.scores**2, 1) - (2 * p + 8), 0)
-
-    def penalty(self, forgiven: Array | float = 0.0) -> Float[Array, " m"]:
-        return _MISFIT_WEIGHT * jnp.maximum(self.misfit - jnp.maximum(self.allowance, forgiven), 0)
 
 
 class SimulatedScore(AbstractStatistic):
@@ -186,25 +149,9 @@ class SimulatedScore(AbstractStatistic):
         pool = jnp.concatenate([context.rows(summaries - context.origin), context.pilot])
         usable = jnp.isfinite(pool).all(1) & jnp.pad(finite, (0, len(pool) - m), constant_values=1)
         pool = jnp.where(usable[:, None], pool, 0)
-        mean, white = pooled_whitening(pool, usable, context.rows)
-        r, slopes = apply(white, pool - mean), apply(white, context.jacobian)
-        # Two stages of scaling, since the squares of slopes near 1e-20 or 1e20 do not fit.
-        largest = positive_or(jnp.abs(slopes).max(1), 1)
-        lengths = safe_sqrt(jnp.sum((slopes / largest[:, None]) ** 2, axis=1)) * largest
-        units = slopes / positive_or(lengths, 1)[:, None]
-        information = dot(units, units.T) + _RIDGE * jnp.eye(len(units))
-        inverse = whitener(information)
-        scores = dot(r, dot(inverse, units).T)
-        misfit = jnp.maximum(jnp.sum(r * r, axis=1) - jnp.sum(scores**2, axis=1), 0)
-        # Capped, so that the observed data set cannot raise its own allowance by much.
-        usual = jnp.sum(jnp.minimum(misfit, 4 * r.shape[1]) * usable) / jnp.maximum(usable.sum(), 1)
-        return Split(
-            scores[:m],
-            jnp.where(usable, misfit, jnp.inf)[:m],
-            usual + _MISFIT_DEVIATIONS * safe_sqrt(2 * usual),
-            dot(inverse, information) * lengths,
-            inverse / positive_or(lengths, 1),
-        )
+        mean, white, weights = pooled_whitening(pool, usable, context.rows)
+        split = Split.of(apply(white, pool - mean), weights, apply(white, context.jacobian), m)
+        return split._replace(misfit=jnp.where(usable[:m], split.misfit, jnp.inf))
 
     def direction(self, theta: Parameters) -> Float[Array, " p"]:
         return jnp.zeros(theta.size) if self.aim is None else self.aim.gradient(theta)

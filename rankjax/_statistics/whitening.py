@@ -56,8 +56,8 @@ class RowWhitening(NamedTuple):
 
 def pooled_whitening(
     x: Float[Array, "sets k"], usable: Bool[Array, " sets"], rows: RowWhitening
-) -> tuple[Float[Array, " k"], Array]:
-    """The mean and the whitener of row-whitened features, treating all the data sets alike."""
+) -> tuple[Float[Array, " k"], Array, Float[Array, " sets"]]:
+    """The mean, the whitener and the weight that each data set had. All are treated alike."""
     k, weights = x.shape[1], usable.astype(x.dtype)
     x = x * jnp.minimum(1, _LONGEST / jnp.sqrt(1 + jnp.sum(x * x, axis=1, keepdims=True)))
     # Far from the truth the observed data set is an outlier, and would hide itself by inflating
@@ -71,8 +71,8 @@ def pooled_whitening(
     mean, covariance = _moments(x, weights, rows.white.ndim == 1)
     if covariance.ndim == 1:
         floor = jnp.pad(1 - 0.9 * rows.covariance, (0, k - len(rows.white)), constant_values=0.1)
-        return mean, _whitener(covariance + floor)
-    return mean, _whitener(_shrink(covariance, x - mean, weights, rows.covariance))
+        return mean, _whitener(covariance + floor), weights
+    return mean, _whitener(_shrink(covariance, x - mean, weights, rows.covariance)), weights
 
 
 def _whitener(covariance: Array) -> Array:

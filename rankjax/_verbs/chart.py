@@ -17,7 +17,7 @@ _LOG_OFFSET = 1e-3
 _FAR = 1e6
 
 
-def starting_point(test: RankTest, init: PyTree | None) -> Parameters:
+def starting_point(test: RankTest, init: PyTree | None, name: str = "init") -> Parameters:
     """`init`, checked; or without one, a theta of the right shapes."""
     bounds = test.bounds
     if is_traced((test, init)):
@@ -39,7 +39,7 @@ def starting_point(test: RankTest, init: PyTree | None) -> Parameters:
         if bounds is not None:
             problem = f"is outside its bounds, {bounds.low[j]:g} to {bounds.high[j]:g}"
             problem += f" in steps of {bounds.step[j]:g}" if bounds.step[j] else ""
-        raise ValueError(f"`init` has {theta.names()[j]} = {x[j]:g}, which {problem}.")
+        raise ValueError(f"`{name}` has {theta.names()[j]} = {x[j]:g}, which {problem}.")
     return theta
 
 

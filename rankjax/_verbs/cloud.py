@@ -1,11 +1,17 @@
 """Accepted points from all over a region."""
 
+import itertools
+
 import numpy as np
 
-from .landscape import Landscape
+from .ends import find_ends
+from .landscape import Landscape, Probe, Target
 
 # Steps of this share of the region's radius are accepted about half the time.
 _STEP = 0.6
+_FILL, _FILL_PER_PARAMETER = 300, 150
+# Up to this many parameters, each pair's projection is also searched along its diagonals.
+_MOST_WITH_DIAGONALS = 6
 
 
 def wander(land: Landscape, probes: int) -> None:
@@ -21,8 +27,25 @@ def wander(land: Landscape, probes: int) -> None:
             direction = rng.standard_normal(chart.size) / (points.std(0) + 1e-300)
             parent = accepted[np.argmax((points - points[0]) @ direction)]
         frame = land.bowl(parent, 0).frame(chart.span / 2)
-        step = frame @ rng.standard_normal(chart.size) / np.sqrt(chart.size)
-        step = np.where(np.abs(step) < chart.step, rng.normal(0, 0.5) * chart.step, length * step)
+        step = length * frame @ rng.standard_normal(chart.size) / np.sqrt(chart.size)
+        step += chart.step * rng.normal(0, 0.4, chart.size)
         trial = land.probe(chart.snap(parent.u + step))
         accepted += [trial] if trial.verdict.accepted[0] else []
         length = min(length * (1.1 if trial.verdict.accepted[0] else 0.95), 2)
+
+
+def _along(direction: np.ndarray) -> Target:
+    return Target(0, lambda us: us @ direction, lambda u: direction)
+
+
+def outline(land: Landscape, centres: list[Probe], *, fill: bool) -> None:
+    """Adds the region's extremes to the pool and, with `fill`, points between them."""
+    size = land.chart.size
+    find_ends(land, [_along(axis) for axis in np.eye(size)], centres)
+    if not (fill and land.accepted(0)):
+        return
+    widths = np.ptp([probe.u for probe in land.accepted(0)], axis=0)
+    pairs = itertools.combinations(np.diag(1 / np.where(widths > 0, widths, 1)), 2)
+    diagonals = [_along(a + sign * b) for a, b in pairs for sign in (1, -1)]
+    find_ends(land, diagonals if size <= _MOST_WITH_DIAGONALS else [], centres)
+    wander(land, _FILL + _FILL_PER_PARAMETER * size)

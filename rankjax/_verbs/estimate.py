@@ -3,7 +3,7 @@
 import numpy as np
 
 from .landscape import FAR, Landscape, Probe
-from .start import Start
+from .start import Start, default_starts
 
 # Scoring stops when its step is below 0.05 standard errors.
 _TOLERANCE = 0.05
@@ -94,10 +94,6 @@ def same_piece(land: Landscape, centre: Probe, u: np.ndarray) -> bool:
     return bool(np.linalg.norm(land.bowl(centre, 0).matrix @ (u - centre.u)) < _SAME_PIECE)
 
 
-def default_starts(parameters: int) -> int:
-    return min(4 + 3 * parameters, 24)
-
-
 def find_optima(
     land: Landscape,
     init: np.ndarray | None,
@@ -115,7 +111,7 @@ def find_optima(
     stop = land.evaluations + probes
 
     def add(u: np.ndarray) -> None:
-        if land.evaluations + 2 > stop or any(same_piece(land, known, u) for known in optima):
+        if land.evaluations >= stop or any(same_piece(land, known, u) for known in optima):
             return
         found = refine(land, u, stop - land.evaluations - 1)
         twins = [known for known in optima if same_piece(land, known, found.u)]
@@ -126,8 +122,8 @@ def find_optima(
         return any(known.verdict.accepted[0] for known in optima)
 
     if init is not None:
-        near = land.probe(init).verdict.accepted[0]
-        add(init if near else sketch.refine(init, []).u)
+        first = land.probe(init)
+        add(init if first.verdict.accepted[0] else sketch.refine(init, []).u)
         if not fits():
             add(init)
     others = (default_starts(chart.size) if starts is None else starts) - (init is not None)

@@ -14,7 +14,7 @@ from .._core.parameters import Parameters
 from .._core.quantity import Quantity
 from .._core.ranks import Band, Ranking
 from .._rank_test import Evaluation, RankTest, bind, keep_noise, sizes_of
-from .._statistics.simulated_score import NUISANCE_WEIGHT, SimulatedScore
+from .._statistics.simulated_score import SimulatedScore
 from .chart import Chart
 from .start import Sketch
 
@@ -45,6 +45,7 @@ class Guide(NamedTuple):
     score: Any
     factor: Any
     axes: Any
+    weights: Any  # of the observed score along each axis, and across it
     misfit: Any
     allowance: Any
     penalty: Any
@@ -75,9 +76,9 @@ def _evaluate(
         # Forgiving lowers the observed variable alone, so that it can only add to the region.
         penalty = split.penalty().at[0].set(split.penalty(forgiven)[0])
         z = jnp.vstack([jax.vmap(split.distance)(axes) + penalty, split.left_over()])
-        guide = Guide(
-            split.scores[0], split.factor, axes, split.misfit[0], split.allowance, penalty[0]
-        )
+        weights = jax.vmap(split.parts)(axes)[1][:, :, 0]
+        observed = split.misfit[0], split.allowance, penalty[0]
+        guide = Guide(split.scores[0], split.factor, axes, weights, *observed)
     else:
         z, guide = statistic.compare(work.context, work.summaries, work.finite)[None], None
     rankings = jax.vmap(work.ranking)(z)
@@ -185,8 +186,8 @@ class Landscape:
         """From the score where there is one, and else from the spread of the accepted points."""
         if (guide := probe.guide) is not None:
             axis, cut = guide.axes[row], float(probe.verdict.cut[row])
-            root = np.sqrt(NUISANCE_WEIGHT) if axis.any() else 1
-            weigh = (root * np.eye(len(axis)) + (1 - root) * np.outer(axis, axis)) / np.sqrt(cut)
+            along, across = np.sqrt(guide.weights[row] / cut)
+            weigh = across * np.eye(len(axis)) + (along - across) * np.outer(axis, axis)
             return Bowl(probe.u, weigh @ guide.score, weigh @ guide.factor, guide.penalty / cut)
         points = np.array([other.u for other in self.accepted(row) or [probe]]) / self.units
         centred = points - points.mean(0)

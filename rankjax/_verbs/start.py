@@ -45,6 +45,10 @@ def _read_observed(test: RankTest, shape: tuple[int, ...]) -> Array:
     return _read(test, test.data.reshape(1, *shape))
 
 
+def default_starts(parameters: int) -> int:
+    return min(4 + 3 * parameters, 24)
+
+
 class Start(NamedTuple):
     u: np.ndarray
     cost: float

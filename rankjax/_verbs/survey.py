@@ -16,8 +16,9 @@ from .cloud import wander
 from .estimate import find_optima
 from .landscape import Landscape, Probe
 
-# Under misfit J changes with theta too, so this multiple of its value at the estimate is forgiven.
-_FORGIVEN = 2.0
+# Under misfit J changes with theta too, so the estimate's J is forgiven, and this multiple of its
+# excess besides.
+_FORGIVEN = 1.5
 # The share of a budget that refining the estimate may take.
 ESTIMATE_SHARE = 0.2
 # Random steps, for each parameter, that show the region's shape to a statistic with no guide.
@@ -49,8 +50,8 @@ def survey(
         start = None if init is None else chart.snap(chart.to_u(chart.theta.host_vector()))
         optima = find_optima(land, start, probes=max(ESTIMATE_SHARE * budget / land.cost, 5))
         estimate, guide = optima[0], optima[0].guide
-        if forgive and guide is not None and _FORGIVEN * guide.misfit > guide.allowance:
-            land.forgiven = _FORGIVEN * float(guide.misfit)
+        if forgive and guide is not None and guide.misfit > guide.allowance:
+            land.forgiven = float(guide.misfit + _FORGIVEN * (guide.misfit - guide.allowance))
             # Verdicts that carried a penalty are out of date.
             land.probes = [p for p in land.probes if p.guide is not None and not p.guide.penalty]
             optima = [

@@ -1,0 +1,1 @@
+"""The top layer: whole analyses, and what people read of them."""

@@ -1,0 +1,90 @@
+"""Plain statements about a result: what the table alone would hide."""
+
+import numpy as np
+
+from .._verbs.interval import Interval
+from .._verbs.landscape import Probe
+from .._verbs.survey import Survey
+
+MISFIT_LEVEL = 0.05
+# Two parameters whose accepted values are this correlated are not determined one by one.
+_RIDGE_CORRELATION = 0.98
+
+
+def _listed(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+
+
+def _trading_off(found: Survey, intervals: dict[str, Interval]) -> list[str]:
+    """The parameters that run along a ridge until a bound stops them."""
+    chart = found.land.chart
+    us = np.array([p.u for p in found.land.probes if p.verdict.accepted.any()])
+    if chart.size < 2 or len(us) < 3 * chart.size or not np.ptp(us, axis=0).all():
+        return []
+    # On ranks, so that a curved ridge counts too.
+    correlation = np.corrcoef(np.argsort(np.argsort(us, axis=0), axis=0).T)
+    explained = 1 - 1 / np.diag(np.linalg.inv(correlation + 1e-9 * np.eye(chart.size)))
+    names = chart.theta.names()
+    ridge = [names[j] for j in chart.theta.display_order() if explained[j] > _RIDGE_CORRELATION**2]
+    return ridge if len(ridge) > 1 and any(intervals[name].at_bound for name in ridge) else []
+
+
+def _describe(found: Survey, probe: Probe) -> str:
+    theta, x = found.land.chart.theta, found.land.chart.to_x(probe.u)
+    return ", ".join(f"{theta.names()[j]} = {x[j]:.3g}" for j in theta.display_order())
+
+
+def _other_pieces(found: Survey) -> list[Probe]:
+    land, estimate = found.land, found.estimate
+    return [
+        centre
+        for centre in found.centres[1:]
+        if centre.verdict.accepted[0]
+        and land.affords()
+        and not land.probe(land.chart.snap((centre.u + estimate.u) / 2)).verdict.accepted[0]
+    ]
+
+
+def write_notes(
+    found: Survey, intervals: dict[str, Interval], fit_p_value: float | None
+) -> list[str]:
+    land, notes = found.land, []
+    if fit_p_value is not None and fit_p_value <= MISFIT_LEVEL:
+        notes.append(
+            "The model does not fit these data. The estimate is its best fit, and no coverage is "
+            "promised. "
+            + (
+                "The misfit has not narrowed the intervals."
+                if land.guided
+                else "With this statistic misfit narrows intervals; with the default it does not."
+            )
+        )
+    if empty := [name for name, interval in intervals.items() if interval.empty]:
+        notes.append(f"No value of {_listed(empty)} within the bounds agrees with the data.")
+    names = land.chart.theta.names()
+    if edge := [names[j] for j in np.flatnonzero(land.chart.on_edge(found.estimate.u))]:
+        notes.append(f"The estimate of {_listed(edge)} lies on a bound: the data may point past it.")
+    if ridge := _trading_off(found, intervals):
+        notes.append(
+            f"The data determine only a combination of {_listed(ridge)}, so their intervals are "
+            "wide. Ask for that combination with `derived`."
+        )
+    elif pieces := _other_pieces(found):
+        notes.append(
+            f"The model also fits in a separate place ({_describe(found, pieces[0])}), as when "
+            "labels can swap. The intervals span all the pieces, so they are wide."
+        )
+    if met := [name for name, interval in intervals.items() if interval.at_bound]:
+        notes.append(f"* The interval for {_listed(met)} meets a bound, which sets that end.")
+    if any(interval.approximate for interval in intervals.values()):
+        notes.append("~ This end is approximate: the budget ran out, and a local model placed it.")
+    if worst := max(int(probe.verdict.failures) for probe in _accepted_or_estimate(found)):
+        notes.append(
+            f"Up to {worst} of {land.test.m - 1} simulations failed (NaN or infinity) at accepted "
+            "parameters. Ranks are among the others, so coverage is given a finite data set."
+        )
+    return notes
+
+
+def _accepted_or_estimate(found: Survey) -> list[Probe]:
+    return [found.estimate, *(p for p in found.land.probes if p.verdict.accepted.any())]
