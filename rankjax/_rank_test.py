@@ -26,6 +26,12 @@ from ._statistics.simulated_score import SimulatedScore
 
 # Noise is kept between thetas up to this many values.
 _MOST_KEPT_NOISE = 2**25
+# Compilation is most of a first answer. On JAX 0.10 these halve it for CPU, at no cost in run time.
+_QUICK_COMPILE = (
+    {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+    if jax.__version_info__ < (0, 11)
+    else None
+)
 
 
 class Draws(NamedTuple):
@@ -170,7 +176,7 @@ def bind(fn: Callable, test: RankTest, *fixed: Any) -> Callable:
     )
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0, compiler_options=_QUICK_COMPILE)
 def _call_bound(recipe: tuple, leaves: list[Array], args: tuple) -> Any:
     fn, structure, constants, skeleton = recipe
     return fn(*eqx.combine(structure.unflatten(leaves), skeleton.unflatten(constants)), *args)

@@ -35,11 +35,6 @@ def dot(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 
-def last_axis_mean(x: Array) -> Array:
-    """As a product, which XLA's CPU back end runs twice as fast as a reduction."""
-    return dot(x, jnp.ones(x.shape[-1], x.dtype)) / x.shape[-1]
-
-
 def safe_sqrt(x: Array) -> Array:
     """Zero at and below zero, with a finite gradient there."""
     return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)

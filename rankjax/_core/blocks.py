@@ -9,7 +9,7 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import PyTree
 
 # A block's intermediate values should stay in a core's cache.
-_CPU_BLOCK_VALUES = 2**17
+_CPU_BLOCK_VALUES = 2**19
 # An accelerator wants blocks as large as fit: allow this much memory for each value.
 _ACCELERATOR_BYTES_PER_VALUE = 256
 

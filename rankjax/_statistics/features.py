@@ -14,28 +14,28 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._core.arrays import dot, last_axis_mean, positive_or, quantiles, spread, whitener
+from .._core.arrays import dot, positive_or, quantiles, spread, whitener
 from .._simulators.simulations import replace_failures
 from .base import Sizes
 from .custom import call_traced
+from .whitening import unskewing
 
 # Pilot rows behind the knots and the regression of each column on those before it.
 _FIT_ROWS, _FIT_ROWS_PER_COLUMN = 2048, 16
 _CENTRE_ROWS = 255
-# Steps are this many knot gaps wide. Overlap makes them smooth, which halves the Jacobian's noise.
-_STEP_WIDTH = 1.0
-_STEP_RATE, _STEP_BASE = 0.4, 4
 # Standardised values are held within this, so that their squares fit in float32.
 _FARTHEST = 1e6
-# Products and extremes are squashed to about this many standard deviations.
-_SQUASH = 4.0
+# Factors of products, and extras, are squashed to within this many standard deviations.
+_SQUASH, _EXTRAS_SQUASH = 4.0, 10.0
 _RIDGE = 1e-5
+_ROWS_TO_SCALE = 8
 # Beyond this many columns there are no knots, and products only of neighbours and with the last.
 _NARROW = 12
 
 
 def _step(u: Array) -> Array:
-    """A sigmoid that is cheap, and still slopes far away."""
+    """A cheap sigmoid. For equal efficiency, it leaves half the noise in the Jacobian that a
+    clipped ramp would."""
     return u * jax.lax.rsqrt(1 + u * u)
 
 
@@ -76,7 +76,7 @@ class Design(NamedTuple):
         if self.columns > _NARROW:
             return 0
         most = 12 if self.columns <= 2 else 8 if self.columns <= 4 else 4
-        return min(max(round(_STEP_RATE * math.sqrt(self.rows) + _STEP_BASE), 4), most)
+        return min(4 + round(0.4 * math.sqrt(self.rows)), most)
 
     @property
     def degree(self) -> int:
@@ -102,7 +102,7 @@ class Design(NamedTuple):
     def extras(self) -> int:
         if self.rows <= 2 or self.columns > 4:
             return 0
-        return 2 * self.columns + self.spreads + len(self.pairs) * (self.width <= 4)
+        return 2 * self.columns + self.spreads
 
     @property
     def spreads(self) -> int:
@@ -170,6 +170,7 @@ class RowFeatures(eqx.Module):
     slopes: Float[Array, "columns steps 1"]
     extras_mean: Array | float
     extras_scale: Array | float
+    extras_skew: Array | float
 
     def __init__(self, design: Design, pilot: Float[Array, "sets n *row"]) -> None:
         self.design = design
@@ -186,12 +187,13 @@ class RowFeatures(eqx.Module):
         knots = quantiles(self._current(self.residuals(rows)), np.array(levels))[:, :, None]
         gaps = jnp.diff(knots, axis=1)
         self.middles = knots[:, :-1] + gaps / 2
-        self.slopes = 1 / jnp.maximum(positive_or(_STEP_WIDTH * gaps, 1), 1 / _FARTHEST)
-        self.extras_mean, self.extras_scale = 0.0, 1.0
+        self.slopes = 1 / jnp.maximum(positive_or(gaps, 1), 1 / _FARTHEST)
+        self.extras_mean, self.extras_scale, self.extras_skew = 0.0, 1.0, 0.0
         if design.extras:
             extras = jax.vmap(lambda rows: self._extras(self.residuals(rows)))(sets)
             self.extras_mean = extras.mean(0)
             self.extras_scale = jnp.sqrt(extras.var(0) + (0.1 / design.rows) ** 2)
+            self.extras_skew = jnp.mean(((extras - self.extras_mean) / self.extras_scale) ** 3, 0)
 
     def _current(self, residuals: Array) -> Float[Array, "columns rows"]:
         return residuals[-self.design.columns :, 0]
@@ -205,22 +207,23 @@ class RowFeatures(eqx.Module):
             terms = [_squash(current), _squash(current) ** 2]
         if len(design.pairs):
             earlier, later = design.pairs.T
-            squashed = _squash(residuals)
-            terms.append(squashed[earlier] * squashed[later, :1])
+            predictors, responses = _squash(residuals[:-1]), _squash(residuals[later, 0])
+            if design.rows >= _ROWS_TO_SCALE:
+                # In a data set's own units a product is a t statistic. That has light tails, and
+                # keeps its power where theta's series wander more than the data's.
+                predictors = predictors - predictors.mean(-1, keepdims=True)
+                predictors *= jax.lax.rsqrt(jnp.mean(predictors**2, -1) + 1e-3)[..., None]
+            terms.append(predictors[earlier] * responses[:, None])
             if design.degree > 1:
-                terms.append(squashed[earlier, 0] * (squashed[later, 0] ** 2 - 1))
+                terms.append(predictors[earlier, 0] * (responses**2 - 1))
         return [term.reshape(-1, current.shape[1]) for term in terms]
 
     def _extras(self, residuals: Array) -> Float[Array, " extras"]:
         design, current = self.design, self._current(residuals)
         columns = residuals[-design.spreads :, 0]
-        centred = columns - last_axis_mean(columns)[:, None]
-        deviation = last_axis_mean(jnp.abs(centred)) + 0.01
+        centred = columns - columns.mean(1, keepdims=True)
+        deviation = jnp.abs(centred).mean(1) + 0.01
         parts = [jnp.arcsinh(current.min(1)), jnp.arcsinh(current.max(1)), jnp.log(deviation)]
-        if 1 < design.width <= 4:
-            # Scaled by the data set's own spread, these keep their power near a unit root.
-            scaled = _squash(centred / deviation[:, None])
-            parts.append(last_axis_mean(scaled[design.pairs[:, 0]] * scaled[design.pairs[:, 1]]))
         return jnp.concatenate(parts)
 
     def rows(self, data_set: Array, stride: int) -> Float[Array, "additive rows"]:
@@ -230,11 +233,11 @@ class RowFeatures(eqx.Module):
 
     def __call__(self, data_set: Array) -> Float[Array, " k"]:
         residuals = self.residuals(lagged(data_set, self.design.lags))
-        parts = [last_axis_mean(term) for term in self._terms(residuals)]
+        parts = [term.mean(1) for term in self._terms(residuals)]
         if self.design.extras:
             extras = (self._extras(residuals) - self.extras_mean) / self.extras_scale
-            extremes = 2 * self.design.columns
-            parts += [_squash(extras[:extremes]), extras[extremes:]]
+            extras *= unskewing(extras * self.extras_skew, jnp.abs(extras))
+            parts.append(_squash(extras, _EXTRAS_SQUASH))
         return jnp.concatenate(parts)
 
 

@@ -37,7 +37,8 @@ class SimulatedScore(AbstractStatistic):
     """Distance from theta along the directions in which theta moves the data's features.
 
     With r the whitened features of a data set, K is the squared length of r's projection on their
-    Jacobian, and J is the rest. The reference variable is K + 0.15 max(J - usual J, 0).
+    Jacobian, and J is the rest. The reference variable is K, corrected for skewness, plus a
+    penalty on any J beyond the usual. The docs' page on the method has the details.
 
     Args:
         summary: `summary(data_set)` returns a vector, to use in place of the automatic features.

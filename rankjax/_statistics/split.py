@@ -6,16 +6,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._core.arrays import dot, positive_or, safe_sqrt, whitener
+from .whitening import unskewing
 
 # The weight of the other parameters in an aimed test. Less lets them stray; more widens the cut.
 _NUISANCE_WEIGHT = 0.3
 # Misfit counts only beyond its mean plus this many standard deviations, so that it removes far-off
 # roots of the score and costs a correct model almost no width.
-_MISFIT_DEVIATIONS, _MISFIT_WEIGHT = 1.5, 0.1
-_MISFIT_CURVE = 0.2
+_MISFIT_DEVIATIONS, _MISFIT_WEIGHT, _MISFIT_CURVE = 1.5, 0.1, 0.2
 # On the unit diagonal of the information. It keeps an unidentified direction finite.
 _RIDGE = 1e-5
-_LARGEST_SKEW = 2.5
 
 
 class Split(NamedTuple):
@@ -45,12 +44,16 @@ class Split(NamedTuple):
         scores = dot(r, dot(inverse, units).T)
         misfit = jnp.maximum(jnp.sum(r * r, axis=1) - jnp.sum(scores**2, axis=1), 0)
         weights = weights / jnp.maximum(weights.sum(), 1)
-        usual = dot(weights, misfit)
+        usual, skews = dot(weights, misfit), dot(scores.T * weights, _products(scores.T).T)
+        # Shrunk as far as sampling noise explains them, since at large n they are little else.
+        p = len(slopes)
+        noise = p * (p + 1) * (p + 2) * jnp.sum(weights**2)
+        skews *= jnp.maximum(1 - noise / positive_or(jnp.sum(skews**2), 1), 0)
         return cls(
             scores[:m],
             misfit[:m],
             usual + _MISFIT_DEVIATIONS * safe_sqrt(2 * usual),
-            dot(scores.T * weights, _products(scores)),
+            skews,
             dot(inverse, information) * lengths,
             inverse / positive_or(lengths, 1),
         )
@@ -62,29 +65,34 @@ class Split(NamedTuple):
         axis = axis / positive_or(jnp.abs(axis).max(), 1)
         return axis / positive_or(safe_sqrt(dot(axis, axis)), 1)
 
-    def _stretch(self, scores: Float[Array, "*batch p"]) -> Float[Array, "*batch"]:
-        """The factor that takes a skewed score to its likelihood-ratio scale, by a cube root.
+    def _length(self, scores: Float[Array, "p m"]) -> Float[Array, " m"]:
+        """The squared length of each score, on the scale of a likelihood ratio.
 
-        A plain score has little power on the short side of its distribution, as when theta's
-        spread is wider than the data's.
+        A plain score has little power on the short side of its skewed distribution, as when
+        theta's spread is wider than the data's.
         """
-        squares = positive_or(jnp.sum(scores**2, axis=-1), 1)
-        tilt = jnp.sum(dot(scores, self.skews) * _products(scores), axis=-1) / squares
-        limit = _LARGEST_SKEW * jnp.sqrt(squares)
-        root = jnp.exp(jnp.log(jnp.maximum(1 + jnp.clip(tilt, -limit, limit) / 2, 0.01)) / 3)
-        return 3 / (1 + root + root**2)
+        squares = jnp.sum(scores**2, axis=0)
+        cubes = jnp.sum(dot(self.skews, _products(scores)) * scores, axis=0)
+        return squares * unskewing(cubes / positive_or(squares, 1), safe_sqrt(squares)) ** 2
 
-    def parts(self, axis: Float[Array, " p"]) -> tuple[Array, Array]:
-        """Each score along the axis and across it, as (2, m, p); and their weights, as (2, m)."""
-        along = dot(self.scores, axis)[:, None] * axis
-        parts = jnp.stack([along, self.scores - along])
-        weights = jnp.array([1, jnp.where(axis.any(), _NUISANCE_WEIGHT, 1)])
-        return parts, weights[:, None] * self._stretch(parts) ** 2
+    def lengths(self, axis: Float[Array, " p"]) -> tuple[Array, Array]:
+        """K along the axis and, weighted, across it, as a profile likelihood would divide it."""
+        across = self._length(self.scores.T - axis[:, None] * dot(self.scores, axis))
+        weight = jnp.where(axis.any(), _NUISANCE_WEIGHT, 1)
+        return jnp.maximum(self._length(self.scores.T) - across, 0), weight * across
 
     def distance(self, axis: Float[Array, " p"]) -> Float[Array, " m"]:
         """K, or with an axis, its part along that plus 0.3 of the rest."""
-        parts, weights = self.parts(axis)
-        return jnp.sum(weights * jnp.sum(parts**2, axis=-1), axis=0)
+        along, across = self.lengths(axis)
+        return along + across
+
+    def observed_weights(self, axis: Float[Array, " p"]) -> Float[Array, " 2"]:
+        """The weights on the observed score's squares, along and across, that give its distance."""
+        along = dot(self.scores[0], axis) ** 2
+        squares = jnp.stack([along, jnp.sum(self.scores[0] ** 2) - along])
+        plain = jnp.array([1, jnp.where(axis.any(), _NUISANCE_WEIGHT, 1)])
+        # Near 0 the ratio is mostly rounding.
+        return (jnp.stack(self.lengths(axis))[:, 0] + 0.1 * plain) / (jnp.abs(squares) + 0.1)
 
     def penalty(self, forgiven: Array | float = 0.0) -> Float[Array, " m"]:
         excess = jnp.maximum(self.misfit - jnp.maximum(self.allowance, forgiven), 0)
@@ -96,5 +104,5 @@ class Split(NamedTuple):
         return self.misfit + jnp.maximum(jnp.sum(self.scores**2, 1) - (2 * p + 8), 0)
 
 
-def _products(x: Float[Array, "*batch p"]) -> Float[Array, "*batch p*p"]:
-    return (x[..., :, None] * x[..., None, :]).reshape(*x.shape[:-1], -1)
+def _products(x: Float[Array, "p m"]) -> Float[Array, "p*p m"]:
+    return (x[:, None] * x).reshape(-1, x.shape[1])

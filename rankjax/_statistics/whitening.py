@@ -23,6 +23,17 @@ _EXTRAS_RIDGE = 0.1
 _SHRINKAGE = 1.5
 # The longest whitened vector that a float32 covariance can take beside ordinary ones.
 _LONGEST = 300.0
+_LARGEST_SKEW = 2.5
+
+
+def unskewing(tilt: Array, length: Array) -> Array:
+    """The factor that makes a standardised value t about normal: Wilson and Hilferty's cube root.
+
+    `tilt` is t times the skewness, and `length` is |t|. Past the end of the support it is linear.
+    """
+    tilt = jnp.clip(tilt, -_LARGEST_SKEW * length, _LARGEST_SKEW * length)
+    root = jnp.exp(jnp.log(jnp.maximum(1 + tilt / 2, 0.01)) / 3)
+    return 3 / (1 + root + root**2)
 
 
 def apply(white: Array, x: Float[Array, "*batch k"]) -> Float[Array, "*batch k"]:
@@ -40,13 +51,16 @@ class RowWhitening(NamedTuple):
     @classmethod
     def of(cls, terms: Float[Array, "sets additive rows"], n: int) -> "RowWhitening":
         # Centring each position on its own leaves out what fixed covariates contribute.
-        centred = (terms - terms.mean(0)).transpose(1, 0, 2).reshape(terms.shape[1], -1)
+        centred = terms - terms.mean(0)
         divisor = float((len(terms) - 1) * terms.shape[2] * n)
         ridge = (_RIDGE * terms.var(axis=(0, 2)) + _FLOOR) / n
-        if len(centred) > _MOST_DENSE:
-            variance = jnp.sum(centred**2, axis=1) / divisor
+        if len(ridge) > _MOST_DENSE:
+            variance = jnp.sum(centred**2, axis=(0, 2)) / divisor
             return cls((variance + ridge) ** -0.5, variance / (variance + ridge))
-        white = whitener(dot(centred, centred.T) / divisor + jnp.diag(ridge))
+        # A product for each data set is quicker, unless its result outgrows its rows.
+        if centred.shape[2] < len(ridge):
+            centred = jnp.swapaxes(centred, 0, 1).reshape(1, len(ridge), -1)
+        white = whitener(dot(centred, centred.mT).sum(0) / divisor + jnp.diag(ridge))
         return cls(white, jnp.eye(len(white)) - dot(white * ridge, white.T))
 
     def __call__(self, x: Float[Array, "*batch k"]) -> Float[Array, "*batch k"]:

@@ -18,7 +18,7 @@ from .._simulators.from_numpy import NumpySimulator
 from .chart import starting_point
 
 # A chunk is so many blocks' work: a fraction of a second, after which Ctrl-C is heard.
-_CPU_CHUNK_BLOCKS, _ACCELERATOR_CHUNK_BLOCKS = 2048, 16
+_CPU_CHUNK_BLOCKS, _ACCELERATOR_CHUNK_BLOCKS = 512, 16
 # The last chunk is padded, so a run has at least this many, and wastes little.
 _LEAST_CHUNKS = 8
 

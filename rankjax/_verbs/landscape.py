@@ -76,7 +76,7 @@ def _evaluate(
         # Forgiving lowers the observed variable alone, so that it can only add to the region.
         penalty = split.penalty().at[0].set(split.penalty(forgiven)[0])
         z = jnp.vstack([jax.vmap(split.distance)(axes) + penalty, split.left_over()])
-        weights = jax.vmap(split.parts)(axes)[1][:, :, 0]
+        weights = jax.vmap(split.observed_weights)(axes)
         observed = split.misfit[0], split.allowance, penalty[0]
         guide = Guide(split.scores[0], split.factor, axes, weights, *observed)
     else:

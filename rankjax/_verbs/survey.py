@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import PyTree
+from threadpoolctl import threadpool_limits
 
 from .._core.quantity import Quantity
 from .._core.ranks import Band
 from .._core.terminal import progress
 from .._rank_test import RankTest
+from .._simulators.from_numpy import NumpySimulator
 from .chart import Chart, starting_point
 from .cloud import wander
 from .estimate import find_optima
@@ -45,7 +47,9 @@ def survey(
     """With `forgive`, misfit as large as the estimate's does not count against other points."""
     chart = Chart(test, starting_point(test, init))
     land = Landscape(test, chart, band, quantities, budget)
-    with progress("Searching") as bar:
+    # The search's matrices are tiny, and idle BLAS threads spin on the cores that XLA needs.
+    threads = None if isinstance(test.simulate, NumpySimulator) else 1
+    with progress("Searching") as bar, threadpool_limits(threads, "blas"):
         land.on_probe = bar.update
         start = None if init is None else chart.snap(chart.to_u(chart.theta.host_vector()))
         optima = find_optima(land, start, probes=max(ESTIMATE_SHARE * budget / land.cost, 5))

@@ -15,7 +15,7 @@ from .._core.data import as_data
 from ._base import Kernel, Points, as_kernel, count, take
 
 # XLA reduces a tile without storing it, so tiles can exceed a block, and then use every core.
-_TILE_BLOCKS = 8
+_TILE_BLOCKS = 2
 # Below this side, the pairs that halving saves cost less than the extra operations.
 _SMALLEST_SIDE = 100
 

@@ -4,7 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._core.arrays import dot, last_axis_mean, positive_or, whitener
+from .._core.arrays import dot, positive_or, whitener
 from ._base import Kernel, Points, count, take
 
 # Relative to the landmarks' total variance: the least that keeps a float32 factorisation finite.
@@ -41,6 +41,6 @@ class Landmarks(eqx.Module):
 
     def embed(self, xs: Points) -> tuple[Float[Array, " l"], Float[Array, ""]]:
         """The mean feature μ of the rows, and what to take from |μ|² to leave out i = j."""
-        values = last_axis_mean(self.kernel.gram(self.points, xs))
+        values = self.kernel.gram(self.points, xs).mean(1)
         mean = dot(self.projection, values - self.means)
         return mean, (self._trace(xs, values) - self.missed - dot(mean, mean)) / (count(xs) - 1)

@@ -41,7 +41,7 @@ class ARIMA(eqx.Module):
             )
 
         rest = jnp.zeros_like(series[0])
-        return jax.lax.scan(step, ([rest] * self.p, [rest] * self.q), series)[1]
+        return jax.lax.scan(step, ([rest] * self.p, [rest] * self.q), series, unroll=5)[1]
 
     def __call__(self, key: PRNGKeyArray, theta: Theta, n: int) -> Array:
         shape = (n + self.burn_in,) if self.length is None else (self.length + self.burn_in, n)
@@ -95,7 +95,7 @@ class MG1Queue(eqx.Module):
             service, gap = customer
             return service + jnp.maximum(stay - gap, 0), service + jnp.maximum(gap - stay, 0)
 
-        return jax.lax.scan(step, jnp.zeros(()), (services, gaps))[1]
+        return jax.lax.scan(step, jnp.zeros(()), (services, gaps), unroll=5)[1]
 
 
 class Ricker(eqx.Module):
