@@ -21,7 +21,9 @@ def maximum(problem, data):
     """The estimate, and the negative log-likelihood there."""
     loss, start = _loss(problem, data), np.array(list(problem.truth.values()))
     options = {"xatol": 1e-6, "fatol": 1e-7, "maxfev": 5000}
-    found = optimize.minimize(loss, start, method="Nelder-Mead", bounds=_box(problem), options=options)
+    found = optimize.minimize(
+        loss, start, method="Nelder-Mead", bounds=_box(problem), options=options
+    )
     return found.x, found.fun
 
 

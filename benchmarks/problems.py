@@ -11,6 +11,9 @@ from scipy import special, stats
 import rankjax as rj
 from rankjax import models
 
+# The constants were tuned on other data sets than these.
+FIRST_DATA_KEY = 500_000
+
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
@@ -19,24 +22,20 @@ class Problem:
     bounds: dict
     n: int
     log_likelihood: Callable | None = None  # in NumPy: (dict of floats, data) -> float
-    statistic: rj.SimulatedScore | None = None
     # A parameter at the edge of the support gives the likelihood ratio a second degree of freedom.
     edge: bool = False
 
     def data(self, seed):
-        key = jax.random.key(10_000 + seed)
+        key = jax.random.key(FIRST_DATA_KEY + seed)
         return np.asarray(_simulate(self.simulate, key, self.truth, self.n), float)
 
     def test(self, seed, key=None, **options):
-        options = {"statistic": self.statistic} | options
         key = seed if key is None else key
         return rj.RankTest(self.simulate, self.data(seed), self.bounds, key=key, **options)
 
     def infer(self, seed, key=None, **options):
         key, data = seed if key is None else key, self.data(seed)
-        return rj.infer(
-            self.simulate, data, self.bounds, key=key, statistic=self.statistic, **options
-        )
+        return rj.infer(self.simulate, data, self.bounds, key=key, **options)
 
 
 _simulate = jax.jit(lambda simulate, key, theta, n: simulate(key, theta, n), static_argnums=(0, 3))
@@ -78,10 +77,6 @@ def privatised(key, t, n):
     z = jax.random.normal(key, (102,))
     x = jnp.clip(t["mu"] + t["sigma"] * z[:100], 0, 3)
     return jnp.array([[x.mean() + 0.03 * z[100], x.var(ddof=1) + 0.09 * z[101]]])
-
-
-def weibull(key, t, n):
-    return t["scale"] * jax.random.exponential(key, (n,)) ** (1 / t["shape"])
 
 
 def beta(key, t, n):
@@ -231,7 +226,6 @@ PROBLEMS = {
         {"mean": LOC, "ar": (-0.99, 0.99), "scale": SCALE},
         200,
         _ar_log_likelihood,
-        rj.SimulatedScore(lags=1),
     ),
     "privatised": Problem(
         privatised, {"mu": 1.0, "sigma": 1.0}, {"mu": (-10, 10), "sigma": (0.01, 10)}, 1
@@ -256,6 +250,8 @@ PROBLEMS = {
         {"p": 0.3, "rate": 3.0},
         {"p": (0.001, 0.999), "rate": SCALE},
         150,
-        lambda t, x: np.log((x == 0) * t["p"] + (1 - t["p"]) * stats.poisson.pmf(x, t["rate"])).sum(),
+        lambda t, x: np.log(
+            (x == 0) * t["p"] + (1 - t["p"]) * stats.poisson.pmf(x, t["rate"])
+        ).sum(),
     ),
 }

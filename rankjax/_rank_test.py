@@ -53,7 +53,7 @@ class RankTest(eqx.Module):
         data: Any array-like, rows first.
         bounds: A dict of name to `(low, high)`, or to a `range`. The rank is m outside them.
         key: An int or a JAX key.
-        statistic: `SimulatedScore()` by default.
+        statistic: `SimulatedScore()` by default, with the simulator's `lags` if it has any.
         m: The number of data sets: by default 1,000 for `SimulatedScore`, and otherwise 200.
 
     Every method works under `jit` and `vmap`; `smoothed_rank` and `gap` also under `grad`.
@@ -86,7 +86,8 @@ class RankTest(eqx.Module):
                 f"`simulate` must be a function `simulate(key, theta, n)`, or a model such as "
                 f"`rj.models.Normal()`, not {simulate!r}."
             )
-        statistic = SimulatedScore() if statistic is None else statistic
+        if statistic is None:
+            statistic = SimulatedScore(lags=getattr(simulate, "lags", 0))
         if not isinstance(statistic, AbstractStatistic):
             raise TypeError(
                 f"`statistic` must be one such as `rj.MMD()`, not {statistic!r}. "

@@ -115,7 +115,9 @@ def audit(
             bar.update()
     x = truth.host_vector()
     values = dict(zip(truth.names(), x, strict=True))
-    values |= {name: Quantity(fn).on_host(truth)[0](x[None])[0] for name, fn in (derived or {}).items()}
+    values |= {
+        name: Quantity(fn).on_host(truth)[0](x[None])[0] for name, fn in (derived or {}).items()
+    }
     by_name = {name: [result[name] for result in results] for name in (results or [{}])[0]}
     coverage = float(accepted[finite].mean())
     return Audit(

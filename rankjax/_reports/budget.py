@@ -8,13 +8,15 @@ from .._core.parameters import Parameters
 from .._core.ranks import least_m
 from .._rank_test import RankTest, replace, sizes_of
 from .._statistics.simulated_score import SimulatedScore
+from .._verbs.landscape import START_SHARE
 
-# Ranks for each interval end and for the estimate: the fewest that work, and a comfortable number.
-_LEAST_PER_END, _AMPLE_PER_END, _FOR_ESTIMATE = 3, 6, 8
+# Ranks for the estimate, and for each end with the smallest test and with the full one. A noisy
+# test has spurs that widen intervals far more than a short search does, so the test comes first.
+_FOR_ESTIMATE, _LEAST_PER_END, _FULL_PER_END = 5, 2.5, 8
 # Without a guide, the estimate and the region's shape take many more.
 _UNGUIDED_FACTOR = 10
-# The test is scaled down in these steps, from its default size.
-_SHARES = 0.9 ** np.arange(60)
+# The test is scaled down in these steps, to a tenth of its size. Smaller ones are mostly noise.
+_SHARES = np.geomspace(1, 0.1, 24)
 _LEAST_PILOT = 16
 
 
@@ -24,22 +26,19 @@ def within_budget(
     """The largest version of the test that leaves enough ranks for the search."""
     statistic, sizes = test.statistic, sizes_of(test, theta)
     guided, unit = isinstance(statistic, SimulatedScore), least_m(level)
-    pilot, cost = statistic.cost(sizes).pilot, 0
-
-    def needed(per_end: int) -> int:
-        ranks = (per_end * ends + _FOR_ESTIMATE) * (1 if guided else _UNGUIDED_FACTOR)
-        return math.ceil(1.15 * ranks * cost)  # the rest is for finding a start
-
+    pilot, needed = statistic.cost(sizes).pilot, 0
     for share in _SHARES:
         m = test.m if keep_m else unit * max(1, round(share * test.m / unit))
         if isinstance(test.statistic, SimulatedScore) and test.statistic.pilot is None:
             small = max(_LEAST_PILOT, round(share * pilot))
             statistic = SimulatedScore(test.statistic.summary, test.statistic.lags, pilot=small)
+        per_end = _LEAST_PER_END + (_FULL_PER_END - _LEAST_PER_END) * share**2
+        ranks = (per_end * ends + _FOR_ESTIMATE) * (1 if guided else _UNGUIDED_FACTOR)
         cost = m + statistic.cost(sizes._replace(m=m)).simulations
-        # Below some five rejected ranks the cut is so noisy that fewer, better tests are narrower.
-        if needed(_AMPLE_PER_END if m > 5 * unit else _LEAST_PER_END) <= budget:
+        needed = math.ceil(round(ranks) * cost / (1 - START_SHARE))
+        if needed <= budget:
             return replace(test, statistic=statistic, m=m)
     raise ValueError(
         f"A budget of {budget:,} simulations is too small for this problem. "
-        f"The least that works is {needed(_LEAST_PER_END):,}."
+        f"The least that works is {needed:,}."
     )

@@ -58,9 +58,9 @@ def _draw_region(figure: Any, joint: Any, estimate: dict[str, float]) -> None:
     if len(names) == 1:
         ax = joint.plot(figure.subplots())
         ax.axvline(estimate[names[0]], color=drawing.VERMILION, linestyle="--", label="estimate")
+        ax.legend()
     else:
         panels = drawing.corner(joint, drawing.corner_axes(len(names), figure))
         for (i, x), (j, y) in itertools.combinations(enumerate(names), 2):
-            panels[j - 1, i].plot(estimate[x], estimate[y], "k+", markersize=10, label="estimate")
-        ax = panels[0, 0]
-    ax.legend(frameon=False)
+            panels[j - 1, i].plot(estimate[x], estimate[y], "k+", markersize=10)
+        panels[0, 0].set_title(f"{drawing.title(joint)}, + estimate")

@@ -80,7 +80,9 @@ def infer(
             fit_p_value = None
         notes = write_notes(found, intervals, fit_p_value)
     return Inference(
-        estimate={name: float(land.target(j).values(u[None])[0]) for j, name in enumerate(quantities)},
+        estimate={
+            name: float(land.target(j).values(u[None])[0]) for j, name in enumerate(quantities)
+        },
         intervals=intervals,
         theta=theta.result(land.chart.to_x(u)),
         level=band.attained,

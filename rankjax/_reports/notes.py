@@ -7,8 +7,8 @@ from .._verbs.landscape import Probe
 from .._verbs.survey import Survey
 
 MISFIT_LEVEL = 0.05
-# Two parameters whose accepted values are this correlated are not determined one by one.
-_RIDGE_CORRELATION = 0.98
+# A parameter whose variance the others inflate this much is not determined on its own.
+_RIDGE_INFLATION = 50
 
 
 def _listed(names: list[str]) -> str:
@@ -17,15 +17,13 @@ def _listed(names: list[str]) -> str:
 
 def _trading_off(found: Survey, intervals: dict[str, Interval]) -> list[str]:
     """The parameters that run along a ridge until a bound stops them."""
-    chart = found.land.chart
-    us = np.array([p.u for p in found.land.probes if p.verdict.accepted.any()])
-    if chart.size < 2 or len(us) < 3 * chart.size or not np.ptp(us, axis=0).all():
-        return []
-    # On ranks, so that a curved ridge counts too.
-    correlation = np.corrcoef(np.argsort(np.argsort(us, axis=0), axis=0).T)
-    explained = 1 - 1 / np.diag(np.linalg.inv(correlation + 1e-9 * np.eye(chart.size)))
-    names = chart.theta.names()
-    ridge = [names[j] for j in chart.theta.display_order() if explained[j] > _RIDGE_CORRELATION**2]
+    chart, inflation = found.land.chart, 0
+    for centre in found.centres:
+        frame = found.land.bowl(centre, 0).frame(chart.span)
+        alone = 1 / np.sum(np.linalg.inv(frame) ** 2, axis=0)
+        inflation = np.maximum(inflation, np.sum(frame**2, axis=1) / alone)
+    names, tangled = chart.theta.names(), np.asarray(inflation) > _RIDGE_INFLATION
+    ridge = [names[j] for j in chart.theta.display_order() if tangled[j]]
     return ridge if len(ridge) > 1 and any(intervals[name].at_bound for name in ridge) else []
 
 
@@ -54,7 +52,7 @@ def write_notes(
             "The model does not fit these data. The estimate is its best fit, and no coverage is "
             "promised. "
             + (
-                "The misfit has not narrowed the intervals."
+                "Misfit does not narrow the intervals."
                 if land.guided
                 else "With this statistic misfit narrows intervals; with the default it does not."
             )
@@ -63,7 +61,9 @@ def write_notes(
         notes.append(f"No value of {_listed(empty)} within the bounds agrees with the data.")
     names = land.chart.theta.names()
     if edge := [names[j] for j in np.flatnonzero(land.chart.on_edge(found.estimate.u))]:
-        notes.append(f"The estimate of {_listed(edge)} lies on a bound: the data may point past it.")
+        notes.append(
+            f"The estimate of {_listed(edge)} lies on a bound: the data may point past it."
+        )
     if ridge := _trading_off(found, intervals):
         notes.append(
             f"The data determine only a combination of {_listed(ridge)}, so their intervals are "
@@ -75,7 +75,7 @@ def write_notes(
             "labels can swap. The intervals span all the pieces, so they are wide."
         )
     if met := [name for name, interval in intervals.items() if interval.at_bound]:
-        notes.append(f"* The interval for {_listed(met)} meets a bound, which sets that end.")
+        notes.append(f"* A bound, not the data, sets this end of the interval for {_listed(met)}.")
     if any(interval.approximate for interval in intervals.values()):
         notes.append("~ This end is approximate: the budget ran out, and a local model placed it.")
     if worst := max(int(probe.verdict.failures) for probe in _accepted_or_estimate(found)):

@@ -118,5 +118,7 @@ def _number(value: float, estimate: float, interval: Interval) -> str:
         digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(min(arms))) + 2
     if value == round(value) and abs(value) < 1e9:
         return str(round(value))
-    digits = min(max(digits, 3, math.floor(math.log10(abs(value))) + 1 if abs(value) < 1e9 else 0), 15)
+    digits = min(
+        max(digits, 3, math.floor(math.log10(abs(value))) + 1 if abs(value) < 1e9 else 0), 15
+    )
     return f"{value:#.{digits}g}".rstrip(".")

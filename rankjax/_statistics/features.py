@@ -80,8 +80,13 @@ class Design(NamedTuple):
 
     @property
     def degree(self) -> int:
-        """Of each column's regression on those before it."""
+        """Of the polynomials in an earlier column that multiply a residual."""
         return 4 if self.width == 2 else 2 if 2 < self.width <= 4 else 1
+
+    @property
+    def regression_degree(self) -> int:
+        """A curve must be followed to within the noise around it, which can be small."""
+        return 8 if self.width == 2 and not self.lags else self.degree
 
     @property
     def pairs(self) -> np.ndarray:
@@ -149,15 +154,21 @@ class Residuals(eqx.Module):
         return jnp.clip((rows - self.centre) / self.scale, -_FARTHEST, _FARTHEST)
 
     def _terms(self, z: Array) -> Array:
-        powers = [_squash(z, 2) ** power / 2**power for power in range(2, self.design.degree + 1)]
-        return jnp.stack([z, *powers], axis=1).reshape(-1, z.shape[1])
+        """Each earlier column and Chebyshev polynomials in it; then the last column."""
+        t = _step(z[:-1] / 1.2)
+        series = [jnp.ones_like(t), t]
+        while len(series) <= self.design.regression_degree:
+            series.append(2 * t * series[-1] - series[-2])
+        earlier = jnp.stack([z[:-1], *series[2:]], axis=1).reshape(-1, z.shape[1])
+        return jnp.concatenate([earlier, z[-1:]])
 
-    def __call__(self, rows: Float[Array, "width rows"]) -> Float[Array, "width degree rows"]:
-        """Each column's residual, followed by orthogonal polynomials in that column."""
+    def __call__(self, rows: Float[Array, "width rows"]) -> tuple[Array, Array | None]:
+        """The residuals, (width, rows); and orthogonal polynomials in all but the last of them."""
         z = self._standardise(rows if self.order is None else rows[self.order])
         if self.white is None or self.mean is None:
-            return z[:, None]
-        return dot(self.white, self._terms(z) - self.mean).reshape(len(z), -1, z.shape[1])
+            return z, None
+        terms, degree = dot(self.white, self._terms(z) - self.mean), self.design.regression_degree
+        return terms[::degree], terms[:-1].reshape(len(z) - 1, degree, -1)[:, : self.design.degree]
 
 
 class RowFeatures(eqx.Module):
@@ -184,30 +195,30 @@ class RowFeatures(eqx.Module):
         # The outer knots leave out about one row: features of rarer events widen small samples.
         reach = -NormalDist().inv_cdf(min(max(1 / design.rows, 0.006), 0.067))
         levels = [NormalDist().cdf(z) for z in np.linspace(-reach, reach, design.steps + 1)]
-        knots = quantiles(self._current(self.residuals(rows)), np.array(levels))[:, :, None]
+        knots = quantiles(self._current(self.residuals(rows)[0]), np.array(levels))[:, :, None]
         gaps = jnp.diff(knots, axis=1)
         self.middles = knots[:, :-1] + gaps / 2
         self.slopes = 1 / jnp.maximum(positive_or(gaps, 1), 1 / _FARTHEST)
         self.extras_mean, self.extras_scale, self.extras_skew = 0.0, 1.0, 0.0
         if design.extras:
-            extras = jax.vmap(lambda rows: self._extras(self.residuals(rows)))(sets)
+            extras = jax.vmap(lambda rows: self._extras(self.residuals(rows)[0]))(sets)
             self.extras_mean = extras.mean(0)
             self.extras_scale = jnp.sqrt(extras.var(0) + (0.1 / design.rows) ** 2)
             self.extras_skew = jnp.mean(((extras - self.extras_mean) / self.extras_scale) ** 3, 0)
 
     def _current(self, residuals: Array) -> Float[Array, "columns rows"]:
-        return residuals[-self.design.columns :, 0]
+        return residuals[-self.design.columns :]
 
-    def _terms(self, residuals: Array) -> list[Array]:
+    def _terms(self, residuals: Array, polynomials: Array | None) -> list[Array]:
         design, current = self.design, self._current(residuals)
         if design.steps:
             terms = [_step((current[:, None] - self.middles) * self.slopes)]
             terms += [jnp.arcsinh(current)] * (design.rows <= 2)
         else:
             terms = [_squash(current), _squash(current) ** 2]
-        if len(design.pairs):
+        if polynomials is not None:
             earlier, later = design.pairs.T
-            predictors, responses = _squash(residuals[:-1]), _squash(residuals[later, 0])
+            predictors, responses = _squash(polynomials), _squash(residuals[later])
             if design.rows >= _ROWS_TO_SCALE:
                 # In a data set's own units a product is a t statistic. That has light tails, and
                 # keeps its power where theta's series wander more than the data's.
@@ -220,7 +231,7 @@ class RowFeatures(eqx.Module):
 
     def _extras(self, residuals: Array) -> Float[Array, " extras"]:
         design, current = self.design, self._current(residuals)
-        columns = residuals[-design.spreads :, 0]
+        columns = residuals[-design.spreads :]
         centred = columns - columns.mean(1, keepdims=True)
         deviation = jnp.abs(centred).mean(1) + 0.01
         parts = [jnp.arcsinh(current.min(1)), jnp.arcsinh(current.max(1)), jnp.log(deviation)]
@@ -229,11 +240,11 @@ class RowFeatures(eqx.Module):
     def rows(self, data_set: Array, stride: int) -> Float[Array, "additive rows"]:
         """The features that are means, before the mean is taken, at every `stride`-th row."""
         rows = lagged(data_set, self.design.lags)[:, ::stride]
-        return jnp.concatenate(self._terms(self.residuals(rows)))
+        return jnp.concatenate(self._terms(*self.residuals(rows)))
 
     def __call__(self, data_set: Array) -> Float[Array, " k"]:
-        residuals = self.residuals(lagged(data_set, self.design.lags))
-        parts = [term.mean(1) for term in self._terms(residuals)]
+        residuals, polynomials = self.residuals(lagged(data_set, self.design.lags))
+        parts = [term.mean(1) for term in self._terms(residuals, polynomials)]
         if self.design.extras:
             extras = (self._extras(residuals) - self.extras_mean) / self.extras_scale
             extras *= unskewing(extras * self.extras_skew, jnp.abs(extras))

@@ -134,7 +134,9 @@ class SimulatedScore(AbstractStatistic):
 
         def whitened(data_set: Array) -> Array:
             finite = jnp.isfinite(data_set).all()
-            return jnp.where(finite, rows(features(jnp.where(finite, data_set, 0)) - origin), jnp.nan)
+            return jnp.where(
+                finite, rows(features(jnp.where(finite, data_set, 0)) - origin), jnp.nan
+            )
 
         at_theta = map_blocks(whitened, drawn, block_size(values))
         slopes = jacobian(whitened, pilot, at_theta, theta, values)

@@ -15,6 +15,8 @@ _NUISANCE_WEIGHT = 0.3
 _MISFIT_DEVIATIONS, _MISFIT_WEIGHT, _MISFIT_CURVE = 1.5, 0.1, 0.2
 # On the unit diagonal of the information. It keeps an unidentified direction finite.
 _RIDGE = 1e-5
+# Third moments are noisy and speak only of near points: they take at most half off a square.
+_LEAST_KEPT = 0.5
 
 
 class Split(NamedTuple):
@@ -73,13 +75,16 @@ class Split(NamedTuple):
         """
         squares = jnp.sum(scores**2, axis=0)
         cubes = jnp.sum(dot(self.skews, _products(scores)) * scores, axis=0)
-        return squares * unskewing(cubes / positive_or(squares, 1), safe_sqrt(squares)) ** 2
+        stretch = unskewing(cubes / positive_or(squares, 1), safe_sqrt(squares))
+        return squares * jnp.maximum(stretch**2, _LEAST_KEPT)
 
     def lengths(self, axis: Float[Array, " p"]) -> tuple[Array, Array]:
         """K along the axis and, weighted, across it, as a profile likelihood would divide it."""
-        across = self._length(self.scores.T - axis[:, None] * dot(self.scores, axis))
+        along = dot(self.scores, axis)
+        across = self._length(self.scores.T - axis[:, None] * along)
         weight = jnp.where(axis.any(), _NUISANCE_WEIGHT, 1)
-        return jnp.maximum(self._length(self.scores.T) - across, 0), weight * across
+        profiled = jnp.maximum(self._length(self.scores.T) - across, _LEAST_KEPT * along**2)
+        return profiled, weight * across
 
     def distance(self, axis: Float[Array, " p"]) -> Float[Array, " m"]:
         """K, or with an axis, its part along that plus 0.3 of the rest."""

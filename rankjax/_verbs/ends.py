@@ -8,17 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .estimate import same_piece
 from .landscape import Landscape, Probe, Target
-from .surrogate import Surrogate, forward_step, propose
+from .surrogate import Proposal, Surrogate, forward_step, propose
 
 # A climb ends when no point promises this share of the distance from the centre to the end.
 _TOLERANCE = 0.002
-# The end is then moved out by this share of that distance.
-_OUTWARD = 0.012
+# The end is then moved out by this share of that distance; more if a budget stopped the climb.
+_OUTWARD, _OUTWARD_IF_CUT_SHORT = 0.012, 0.04
 _PATIENCE, _PATIENCE_PER_PARAMETER, _LONGEST_CLIMB = 20, 15, 1500
 # Beyond an end, keep looking while the excess stays below this.
 _HOPEFUL = 2.2
+# Above the first excess a step is corrected; above the second, later steps are shortened.
+_ASTRAY, _LOST = 1.3, 6.0
 
 
 class End(NamedTuple):
@@ -48,12 +49,14 @@ class Climber:
     def _can_probe(self) -> bool:
         return self.land.affords() and self.land.evaluations < self._stop
 
-    def _frame(self, probe: Probe) -> np.ndarray:
-        return self.land.bowl(probe, self.target.row).frame(self.chart.span / 2)
+    def _frame(self, probe: Probe, trust: float = 0.5) -> np.ndarray:
+        """No longer than `trust` times the bounds' range."""
+        lengths = np.maximum(trust * self.chart.span, self.chart.step)
+        return self.land.bowl(probe, self.target.row).frame(lengths)
 
-    def _extent(self, probe: Probe) -> float:
+    def _extent(self, probe: Probe, trust: float = 0.5) -> float:
         """How far the quantity reaches from the region's centre, by the local model."""
-        return float(np.linalg.norm(self.target.gradient(probe.u) @ self._frame(probe)))
+        return float(np.linalg.norm(self.target.gradient(probe.u) @ self._frame(probe, trust)))
 
     def best(self) -> Probe:
         accepted = self.land.accepted(self.target.row)
@@ -67,9 +70,9 @@ class Climber:
             bowl, gradient = self.land.bowl(probe, row), self.target.gradient(probe.u)
             hold = 100 * gradient / (self._extent(probe) or 1)
             u = self.chart.solve(probe.u, np.vstack([bowl.matrix, hold]), np.append(bowl.offset, 0))
-            excess, promise = probe.verdict.excess[row], bowl(u)
-            # Misfit from being far off the ridge falls with the score.
-            promise -= bowl.floor * (promise - bowl.floor < 0.5 * (excess - bowl.floor))
+            excess, promise = probe.verdict.excess[row], bowl(u) - bowl.floor
+            # Misfit that comes of being off the ridge goes when the score does.
+            promise += bowl.floor * (promise > 0.5 * (bowl(probe.u) - bowl.floor))
             if excess <= 1 or promise > min(hope, 0.8 * excess) or not self._can_probe():
                 break
             probe = min(probe, self.land.probe(u), key=lambda p: p.verdict.excess[row])
@@ -77,40 +80,42 @@ class Climber:
                 break
         return probe
 
+    def _propose(self, top: Probe, trust: float) -> Proposal:
+        land, row, height = self.land, self.target.row, self._value(top.u)
+        surrogate = Surrogate(
+            land.bowl(top, row),
+            self._frame(top, trust),
+            np.array([probe.u for probe in land.probes]),
+            np.array([probe.verdict.excess[row] for probe in land.probes], float),
+        )
+        gradient = self.target.gradient(top.u)
+        return propose(
+            surrogate, self.chart, lambda us: self.target.values(us) - height, gradient, land.rng
+        )
+
     def _climb(self, top: Probe, origin: Probe) -> Probe:
-        land, row, reach, idle = self.land, self.target.row, 1.0, 0
+        row, trust, idle = self.target.row, 0.5, 0
         for _ in range(_LONGEST_CLIMB):
-            height, bowl = self._value(top.u), land.bowl(top, row)
-            scale = max(height - self._value(origin.u), 0.3 * self._extent(top), 1e-300)
-            if not np.isfinite(height):
+            height, extent = self._value(top.u), self._extent(top, trust)
+            if not np.isfinite(height) or idle > _PATIENCE + _PATIENCE_PER_PARAMETER * len(top.u):
                 break
-            surrogate = Surrogate(
-                bowl,
-                self._frame(top),
-                np.array([probe.u for probe in land.probes]),
-                np.array([probe.verdict.excess[row] for probe in land.probes], float),
-            )
-            proposal = propose(
-                surrogate,
-                self.chart,
-                lambda us, height=height: self.target.values(us) - height,
-                self.target.gradient(top.u),
-                reach,
-                land.rng,
-            )
-            patience = _PATIENCE + _PATIENCE_PER_PARAMETER * self.chart.size
-            if proposal.expected_gain < _TOLERANCE * scale or idle > patience:
+            scale = np.clip(height - self._value(origin.u), 0.3 * extent, 2 * extent)
+            proposal = self._propose(top, trust)
+            if not proposal.expected_gain > _TOLERANCE * scale:
                 break
             if not self._can_probe():
                 self._likely = proposal.likely
                 break
-            trial = land.probe(proposal.u)
-            if trial.verdict.excess[row] > 1.3:
-                trial = self._correct(trial, 0.95, 3)
+            trial = self.land.probe(proposal.u)
+            if trial.verdict.excess[row] > _ASTRAY:
+                trial = self._correct(trial, 0.95, 4)
             gain = (self._value(trial.u) - height) if trial.verdict.accepted[row] else 0.0
             idle = 0 if gain > 0.03 * scale else idle + 1
-            reach = max(1.0, 2 * reach if gain > 0.5 * reach * self._extent(top) else reach / 2)
-            top = trial if gain > 0 else top
+            if gain > 0:
+                top, trust = trial, min(0.5, 1.5 * trust)
+            elif trial.verdict.excess[row] > _LOST:
+                # The region bends away from its local model, as a thin curved ridge does.
+                trust = min(trust, np.max(np.abs(proposal.u - top.u) / self.chart.span)) * 0.7
         return top
 
     def _look_beyond(self, top: Probe) -> Probe | None:
@@ -139,6 +144,13 @@ class Climber:
         if self.best() is self._climbed and self._likely is None:
             return
         self._likely = None
+        for centre in self.centres if first else []:
+            # Where the local model puts the end. The best point so far may be in a poor corner.
+            frame = self._frame(centre)
+            step = frame @ forward_step(frame, self.target.gradient(centre.u))
+            tip = self.chart.snap(centre.u + 0.9 * step)
+            if self._value(tip) > self._value(self.best().u) and self._can_probe():
+                self._correct(self.land.probe(tip), 0.95, 2)
         self._ascend(self.best(), self._origin(self.best()))
         for centre in self.centres if first else []:
             best = self.best()
@@ -160,11 +172,12 @@ class Climber:
         u, origin = top.u, self._origin(top)
         if self._likely is not None:
             u = max(u, self._likely, key=self._value)
-            if not self._closed(u, origin):
+            if not self._closed(u):
                 u = np.where(self.target.gradient(u) > 0, chart.upper, u)
                 u = np.where(self.target.gradient(top.u) < 0, chart.lower, u)
         outward = np.clip(u - origin.u, *(np.linalg.norm(self._frame(top), axis=1) * [[-2], [2]]))
-        u = max(u, chart.snap(u + _OUTWARD * outward), key=self._value)
+        share = _OUTWARD if self._likely is None else _OUTWARD_IF_CUT_SHORT
+        u = max(u, chart.snap(u + share * outward), key=self._value)
         value, gradient = self._value(u), self.target.gradient(u)
         pressed = ((u >= chart.upper) & (gradient > 0)) | ((u <= chart.lower) & (gradient < 0))
         stated = np.where(gradient > 0, chart.stated[1], chart.stated[0])
@@ -172,13 +185,12 @@ class Climber:
             value = np.inf
         return End(value, bool(pressed.any()), self._likely is not None, u)
 
-    def _closed(self, u: np.ndarray, origin: Probe) -> bool:
-        """Whether the region is seen to end near u. If not, the end is left at the bound."""
-        top, row = self.best(), self.target.row
-        bowl = self.land.bowl(top, row)
-        near = self._value(u) - self._value(top.u) < 0.7 * self._extent(top)
-        steep = top.verdict.excess[row] > 0.5 or bowl(u) > 0.5
-        return bool(near and steep) or (u is top.u and same_piece(self.land, origin, u) and steep)
+    def _closed(self, u: np.ndarray) -> bool:
+        """Whether the local model has the region ending near u. If not, the bound is the end."""
+        top = self.best()
+        return self._value(u) - self._value(top.u) < 1.5 * self._extent(top) and bool(
+            self.land.bowl(top, self.target.row)(u) > 0.4
+        )
 
 
 def find_ends(

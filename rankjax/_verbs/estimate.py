@@ -9,8 +9,8 @@ from .start import Start, default_starts
 _TOLERANCE = 0.05
 _SCORING_STEPS, _SETBACKS = 40, 4
 _MOST_REFINED = 8
-# A start whose sketch is this much worse than the best is tried only if nothing better fits.
-_RIVAL_RATIO, _RIVAL_MARGIN = 3.0, 30.0
+# While nothing fits, the starts are drawn again, up to so many times.
+_ROUNDS = 4
 # Two points closer than this, in units of the region's radius, lie in one piece.
 _SAME_PIECE = 1.5
 
@@ -128,11 +128,16 @@ def find_optima(
             add(init)
     others = (default_starts(chart.size) if starts is None else starts) - (init is not None)
     if chart.bounded and others and (everywhere or not fits()):
-        found: list[Start] = sketch.starts(others, land.rng)
-        rival = _RIVAL_RATIO * found[0].cost + _RIVAL_MARGIN / land.sizes.n
-        for start in found[: max(_MOST_REFINED, starts or 0)]:
-            if start.cost <= rival or not fits():
-                add(start.u)
+        tried = np.inf
+        for _ in range(_ROUNDS):
+            found: list[Start] = sketch.starts(others, land.rng)
+            for start in found[: max(_MOST_REFINED, starts or 0)]:
+                # A later round is worth following only where it has done better.
+                if start.cost < tried and (start.cost <= sketch.rival_cost(found[0]) or not fits()):
+                    add(start.u)
+            if fits() or starts is not None or not found:
+                break
+            tried = min(tried, 0.8 * found[0].cost)
         if not fits() and land.evaluations + 2 * default_starts(chart.size) < stop:
             # The statistic may see what the sketch cannot.
             scattered = map(land.probe, chart.scatter(2 * default_starts(chart.size), land.rng))
@@ -143,6 +148,19 @@ def find_optima(
             "The simulator or the statistic gave NaN or infinity at every parameter that was "
             "tried. Narrow the bounds, or give an `init` where both work."
         )
+    if land.guided and not fits():
+        # Misfit is measured in each theta's own spread, so it favours the most diffuse. The sketch
+        # is measured in the data's.
+        return sorted(
+            optima, key=lambda probe: (not _stationary(land, probe), sketch.cost(probe.u))
+        )
     # Equally good optima, such as swapped labels, keep their order: `init` comes first.
     best = min(map(_merit, optima))
     return sorted(optima, key=lambda probe: max(_merit(probe), best + 0.05))
+
+
+def _stationary(land: Landscape, probe: Probe) -> bool:
+    """Whether the score points nowhere that the bounds allow."""
+    assert probe.guide is not None
+    step = land.chart.solve(probe.u, probe.guide.factor, probe.guide.score) - probe.u
+    return bool(np.linalg.norm(probe.guide.factor @ step) < 1)

@@ -21,7 +21,7 @@ from .start import Sketch
 # Aims are padded to a multiple of this, so that the verbs share one compilation.
 _AIMS = 8
 # Where nothing can be ranked, the excess is this.
-FAR = 1e6
+FAR = 1e20
 # The share of a budget that finding a start may take.
 START_SHARE = 0.1
 

@@ -3,6 +3,7 @@
 Unlike a rank, a sketch still slopes far from the data. A start may use the data freely.
 """
 
+import itertools
 from typing import NamedTuple
 
 import equinox as eqx
@@ -69,7 +70,7 @@ class Sketch:
         self.sets = int(max(2, min(_ROWS / shape[0], _MOST_SETS, test.m, affordable)))
         self._simulate = bind(_simulate, test, chart.theta, self.sets)
         self._centre, self._scale = median_deviation(self._observed[0].T)
-        self._target = None
+        self._target, self._scattered = None, False
 
     def _columns(self, stack: Array | np.ndarray) -> np.ndarray:
         """The finite data sets, as (sets, columns, rows)."""
@@ -170,7 +171,10 @@ class Sketch:
             slopes, steps = self.slopes(u, residual, steps)
             weights, cost = (1 + residual**2) ** -0.5, _cost(residual)
             target = chart.solve(u, slopes * weights[:, None], -residual * weights)
-            for length in (1, 0.4, 0.1):
+            # With no bound to say so, a scale may be positive: approach 0 before crossing it.
+            crossing = np.isinf(chart.stated[0]) & (u * target < 0) & (np.abs(u) > steps)
+            longest = np.min(0.9 * u[crossing] / (u - target)[crossing], initial=1)
+            for length in longest * np.array([1, 0.4, 0.1]):
                 trial = chart.snap(u + length * (target - u))
                 (moved,) = self.residuals(trial[None])
                 if _cost(moved) < cost:
@@ -184,22 +188,53 @@ class Sketch:
                 break
         return Start(u, _cost(residual))
 
+    def _mirrors(self, u: np.ndarray) -> np.ndarray:
+        """u with two like parameters swapped, or one negated: where a symmetry would put a twin."""
+        chart, points = self.chart, [u]
+        for i, j in itertools.combinations(range(chart.size), 2):
+            if np.array_equal(chart.stated[:, i], chart.stated[:, j]):
+                points.append(u.copy())
+                points[-1][[i, j]] = u[[j, i]]
+        flips = u * (1 - 2 * np.eye(chart.size)[~chart.log & (chart.lower < -np.abs(u))])
+        return chart.snap(np.vstack([*points, flips])[1:])
+
     def starts(self, count: int, rng: np.random.Generator) -> list[Start]:
-        """Up to `count` distinct local optima, the best first, from points all over the box."""
-        screened = min(_SCREENED_PER_PARAMETER * (self.chart.size + 1), self.budget / self.sets / 4)
-        points = self.chart.scatter(max(int(screened), count), rng)
-        costs = np.array([_cost(residual) for residual in self.residuals(points)])
+        """Distinct local optima, the best first, from `count` or more points all over the box."""
         found: list[Start] = []
-        for index in np.argsort(costs)[:count]:
-            if np.isfinite(costs[index]) and self.affords(1):
-                start = self.refine(points[index], found)
-                found += [] if any(start is other for other in found) else [start]
-        if not found:
+        mirrored: set[int] = set()
+        first, self._scattered = not self._scattered, True
+
+        def descend_from(points: np.ndarray, count: int) -> None:
+            if not len(points) or not self.affords(len(points)):
+                return
+            costs = np.array([_cost(residual) for residual in self.residuals(points)])
+            for index in np.argsort(costs)[:count]:
+                if np.isfinite(costs[index]) and self.affords(1):
+                    start = self.refine(points[index], found)
+                    found.extend([] if any(start is other for other in found) else [start])
+            found.sort(key=lambda start: start.cost)
+
+        screened = min(_SCREENED_PER_PARAMETER * (self.chart.size + 1), self.budget / self.sets / 4)
+        descend_from(self.chart.scatter(max(int(screened), 1), rng), count)
+        if not found and first:
             raise ValueError(
-                f"The simulator returned NaN or infinity at all {len(points)} parameters that were "
-                "tried within the bounds. Narrow the bounds, or give an `init` where it works."
+                "The simulator returned NaN or infinity at every parameter that was tried within "
+                "the bounds. Narrow the bounds, or give an `init` where it works."
             )
-        return sorted(found, key=lambda start: start.cost)
+        for _ in range(2):  # three components need two swaps to reach every order
+            rivals = [start for start in found if start.cost < self.rival_cost(found[0])][:3]
+            mirrors = [self._mirrors(start.u) for start in rivals if id(start) not in mirrored]
+            mirrored.update(map(id, rivals))
+            descend_from(np.vstack([np.empty((0, self.chart.size)), *mirrors]), count // 2)
+        return found
+
+    def rival_cost(self, best: Start) -> float:
+        """Twice the best, plus what sampling noise can leave. Worse starts are a last resort."""
+        assert self._target is not None
+        return 2 * best.cost + 4 * len(self._target) / self._observed.shape[2]
+
+    def cost(self, u: np.ndarray) -> float:
+        return _cost(self.residuals(u[None])[0]) if self.affords(1) else np.inf
 
 
 def _cost(residual: np.ndarray) -> float:

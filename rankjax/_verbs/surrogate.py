@@ -23,7 +23,7 @@ _CANDIDATES, _ROUNDS = 256, 3
 
 
 def _warp(excess: np.ndarray | float) -> np.ndarray:
-    return np.log(np.clip(excess, 0, _HIGHEST) + _SHIFT)
+    return np.log(np.maximum(excess, 0) + _SHIFT)
 
 
 def _covariance(products: np.ndarray, squared_distances: np.ndarray) -> np.ndarray:
@@ -42,7 +42,8 @@ class Surrogate:
         near = np.argsort(squares)[: _NEIGHBOURS + _NEIGHBOURS_PER_PARAMETER * len(frame)]
         near = near[squares[near] < _NEIGHBOURHOOD**2]
         self._xs, self._squares = xs[near], squares[near]
-        residuals = _warp(excess[near]) - _warp(bowl(us[near]))
+        residuals = _warp(np.minimum(excess[near], _HIGHEST))
+        residuals -= _warp(np.minimum(bowl(us[near]), _HIGHEST))
         # Far points count for less, as the model is local.
         trust = (1 + self._squares) ** -1.0
         values, vectors = np.linalg.eigh(self._cross(self._xs)[0] * np.outer(trust, trust))
@@ -65,9 +66,10 @@ class Surrogate:
         cross, distances = self._cross(xs)
         projected = cross @ self._root
         mean = _warp(self.bowl(us)) + projected @ self._weights - _warp(1)
-        left = _covariance(np.sum(xs**2, axis=1), np.zeros(1)) - np.sum(projected**2, axis=1)
+        squares = np.sum(xs**2, axis=1)
+        left = _covariance(squares, np.zeros(1)) - np.sum(projected**2, axis=1)
         chance = special.ndtr(-mean / np.sqrt(self._variance * (np.maximum(left, 0) + self._noise)))
-        return mean, np.where(distances.min(1) < 1e-10, 0, chance)
+        return mean, np.where((distances.min(1) < 1e-10) | (squares > _NEIGHBOURHOOD**2), 0, chance)
 
 
 class Proposal(NamedTuple):
@@ -88,7 +90,6 @@ def propose(
     chart: Chart,
     gain: Callable[[np.ndarray], np.ndarray],
     gradient: np.ndarray,
-    reach: float,
     rng: np.random.Generator,
 ) -> Proposal:
     centre, size, half = surrogate.bowl.centre, chart.size, _CANDIDATES // 2
@@ -105,13 +106,14 @@ def propose(
         nearby = surrogate.predict(centre + 0.05 * np.vstack([frame.T, -frame.T]))[0]
         downhill = nearby[size:] - nearby[:size]
         downhill = forward_step(np.eye(size), downhill - (downhill @ forward) * forward)
-        steps = lengths(0.004, 1.5 * reach) * forward + lengths(0.01, 1) * downhill
+        steps = lengths(0.004, 2) * forward + lengths(0.01, 1) * downhill
         steps[half // 2 :] -= lengths(0.01, 1, half // 2) * downhill / 2
         return centre + (steps + lengths(0.01, 1) * sideways(forward, half)) @ frame.T
 
     # The second frame is flattened against the near bounds, so that its steps slide along them.
     room = np.minimum(centre - chart.lower, chart.upper - centre)
-    flat = surrogate.bowl.frame(np.maximum(room, 1e-3 * np.linalg.norm(surrogate.frame, axis=1)))
+    extents = np.linalg.norm(surrogate.frame, axis=1)
+    flat = surrogate.bowl.frame(np.clip(room, 1e-3 * extents, 2 * extents))
     points = np.vstack([spray(surrogate.frame), spray(flat)])
     forward = forward_step(surrogate.frame, gradient)
     best, likely, likely_gain = Proposal(centre, 0.0, centre), centre, 0.0

@@ -34,7 +34,10 @@ def _coefficients(itemsize: int) -> np.ndarray:
     reach, z_terms, a_terms = _SERIES[itemsize]
     x, y = chebyshev.chebpts1(z_terms), chebyshev.chebpts1(a_terms)
     z, a = reach * x[:, None], (2 / (y + 1)) ** 2
-    lower, upper = special.gammaincinv(a, special.ndtr(z)), special.gammainccinv(a, special.ndtr(-z))
+    lower, upper = (
+        special.gammaincinv(a, special.ndtr(z)),
+        special.gammainccinv(a, special.ndtr(-z)),
+    )
     values = np.sqrt(a) * np.log(np.where(z < 0, lower, upper) / a)
     # SciPy loses the far lower tail at the largest shapes, where this expansion is exact instead.
     s = a**-0.5

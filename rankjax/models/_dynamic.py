@@ -1,4 +1,4 @@
-"""Models of one series, whose n rows are its times. Use them with `SimulatedScore(lags=...)`."""
+"""Models of one series, whose n rows are its times. The default statistic reads their `lags`."""
 
 import equinox as eqx
 import jax
@@ -24,6 +24,11 @@ class ARIMA(eqx.Module):
     q: int = 0
     length: int | None = None
     burn_in: int = 50
+
+    @property
+    def lags(self) -> int:
+        # A moving average shows in a few more lags than its order.
+        return 0 if self.length else self.p + self.d + self.q + 2 * (self.q > 0)
 
     def _filter(self, theta: Theta, series: Array, invert: bool) -> Array:
         """Innovations to a centred ARMA series along the first axis, or back."""
@@ -63,11 +68,14 @@ class SIR(eqx.Module):
 
     Row t is the number infected after t + 1 days. In each of a day's `steps`, a susceptible is
     infected at the rate beta I / population, and an infected recovers at the rate gamma.
+    With `reported`, each row is a Poisson count of that share of the infected.
     """
 
     population: int
     infected: int = 1
     steps: int = 4
+    reported: float | None = None
+    lags: int = 1
 
     def __call__(self, key: PRNGKeyArray, theta: Theta, n: int) -> Array:
         def step(state: Array, draws: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -77,8 +85,10 @@ class SIR(eqx.Module):
             return state, state[1]
 
         start = jnp.array([self.population - self.infected, self.infected], float)
-        infected = jax.lax.scan(step, start, noise(key, (n * self.steps, 2)))[1]
-        return infected[self.steps - 1 :: self.steps]
+        first, second = jax.random.split(key)
+        infected = jax.lax.scan(step, start, noise(first, (n * self.steps, 2)))[1]
+        daily = infected[self.steps - 1 :: self.steps]
+        return daily if self.reported is None else sample_poisson(second, self.reported * daily)
 
 
 class MG1Queue(eqx.Module):
@@ -86,6 +96,8 @@ class MG1Queue(eqx.Module):
 
     Parameters: service takes from `least` to `least + extra`, uniformly; customers arrive at `rate`.
     """
+
+    lags: int = 1
 
     def __call__(self, key: PRNGKeyArray, theta: Theta, n: int) -> Array:
         u = open_uniform(key, (2, n))
@@ -102,6 +114,7 @@ class Ricker(eqx.Module):
     """Poisson(`phi` N) counts of a population N' = N exp(`log_r` - N + `sigma` e), from N = 1."""
 
     burn_in: int = 0
+    lags: int = 1
 
     def __call__(self, key: PRNGKeyArray, theta: Theta, n: int) -> Array:
         first, second = jax.random.split(key)

@@ -70,7 +70,9 @@ class NegativeBinomial(eqx.Module):
 def _over_shape(fn: Any, sign: int, shape: Array, x: Array) -> Array:
     """`fn(shape x) / shape` for expm1 (sign 1) or log1p (sign -1), smooth through shape = 0."""
     small = jnp.abs(shape) < 1e-6
-    return jnp.where(small, x + sign * shape * x * x / 2, fn(shape * x) / jnp.where(small, 1, shape))
+    return jnp.where(
+        small, x + sign * shape * x * x / 2, fn(shape * x) / jnp.where(small, 1, shape)
+    )
 
 
 class GEV(eqx.Module):

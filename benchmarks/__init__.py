@@ -1,0 +1,1 @@
+"""Run `python -m benchmarks`. The docs quote these tables."""
