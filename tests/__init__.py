@@ -1,0 +1,1 @@
+"""Keys are fixed. Each statistical check states how often a correct library would fail it."""
