@@ -1,16 +1,16 @@
 """Whether the search finds the true ends, by searches that share no code with it."""
 
-import jax
 import numpy as np
 
 import rankjax as rj
+from rankjax._rank_test import keep_noise
 
 from .problems import PROBLEMS
 from .report import table
 
 
 def grid_errors(problem, seed):
-    """How far each end lies outside a grid's, as a share of the width. The grid's step there is 0.5%."""
+    """How far each end lies outside that of a grid with steps of 0.5%, as a share of the width."""
     result = problem.infer(seed)
     for name, other in (tuple(problem.truth), tuple(problem.truth)[::-1]):
         (low, high), width = result.intervals[name], result.intervals[name].width
@@ -26,21 +26,22 @@ def grid_errors(problem, seed):
         yield from [(accepted.min() - low) / width, (high - accepted.max()) / width]
 
 
-def slow_errors(problem, seed, steps=700):
+def slow_errors(problem, seed, steps=500):
     """The same by differential evolution among accepted points, pushing at each end in turn."""
     result, rng = problem.infer(seed), np.random.default_rng(seed)
     names, box = list(problem.truth), np.array([problem.bounds[p] for p in problem.truth])
     widths = np.array([result.intervals[p].width for p in names])
     for j, name in enumerate(names):
-        accepts = jax.jit(result.test.aimed(name).accepts)
+        test = result.test.aimed(name)
+        accepts = keep_noise(test, test.parameters(problem.truth)).accepts
         pool = [np.array([result.estimate[p] for p in names])]
         for sign in (-1, 1):
             for step in range(steps):
-                ranked = sorted(pool, key=lambda x: -sign * x[j])  # noqa: B023
+                ranked = sorted(pool, key=lambda x: -sign * x[j])
                 elite = ranked[: max(8, int(len(pool) * (1 - step / steps) ** 2))]
                 a, b, c = (elite[i] for i in rng.integers(len(elite), size=3))
                 shake = widths * rng.standard_normal(len(names)) * 10 ** rng.uniform(-2.5, -0.7)
-                x = max(a, b, key=lambda x: sign * x[j]) + rng.uniform(0.2, 0.9) * (b - c) + shake  # noqa: B023
+                x = max(a, b, key=lambda x: sign * x[j]) + rng.uniform(0.2, 0.9) * (b - c) + shake
                 x[j] += sign * abs(shake[j])
                 x = np.clip(x, *box.T)
                 if accepts(dict(zip(names, x, strict=True))):

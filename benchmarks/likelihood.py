@@ -14,7 +14,9 @@ def _loss(problem, data):
 
 
 def _box(problem):
-    return np.array([problem.bounds[name] for name in problem.truth], float) + [1e-9, -1e-9]
+    return np.array([problem.bounds[name] for name in problem.truth], float) + np.array(
+        [1e-9, -1e-9]
+    )
 
 
 def maximum(problem, data):

@@ -1,4 +1,4 @@
-"""The benchmark problems: a simulator, its truth, wide bounds, and the likelihood to compare with."""
+"""The benchmark problems: a simulator, its truth, wide bounds, and a likelihood to compare."""
 
 import dataclasses
 from collections.abc import Callable

@@ -1,8 +1,14 @@
 """Tables and timers."""
 
+import json
+import os
+import pathlib
+import subprocess
+import sys
+import tempfile
 import time
 
-import jax
+ROOT = pathlib.Path(__file__).parents[1]
 
 
 def table(title, header, rows):
@@ -25,7 +31,9 @@ def cell(value):
 
 def seconds(fn):
     began = time.perf_counter()
-    jax.block_until_ready(fn())
+    result = fn()
+    if "jax" in sys.modules:  # a peer's process should not pay for importing it
+        sys.modules["jax"].block_until_ready(result)
     return time.perf_counter() - began
 
 
@@ -35,3 +43,19 @@ def first_and_warm(fn, budget=1.0):
     while sum(warm) < budget and len(warm) < 200:
         warm.append(seconds(fn))
     return first, min(warm)
+
+
+def in_fresh_process(module, *args):
+    """The JSON that a module prints last, with its peak memory in MB. Only the child's counts."""
+    with tempfile.TemporaryDirectory() as folder:  # sbi leaves logs where it runs
+        command = [sys.executable, "-m", f"benchmarks.{module}", *map(str, args)]
+        environment = os.environ | {"PYTHONPATH": str(ROOT)}
+        with (pathlib.Path(folder) / "errors").open("w+") as errors:
+            child = subprocess.Popen(
+                command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=errors
+            )
+            output, (_, status, usage) = child.stdout.read(), os.wait4(child.pid, 0)
+            if status:
+                errors.seek(0)
+                raise RuntimeError(f"{command} failed:\n{errors.read()[-2000:]}")
+    return json.loads(output.splitlines()[-1]) | {"memory": round(usage.ru_maxrss / 1024)}

@@ -67,7 +67,7 @@ def area(grid, accepted):
 
 
 def area_row(name, repeats=30):
-    """Both regions on one grid, which is widened until neither touches an edge inside the bounds."""
+    """Both regions on one grid, widened until neither touches an edge inside the bounds."""
     problem, areas = PROBLEMS[name], []
     for seed in range(repeats):
         test, data = problem.test(seed), problem.data(seed)

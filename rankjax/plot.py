@@ -52,7 +52,9 @@ def _draw(ax: Axes | None, grid: dict, values: np.ndarray, name: str, **style: A
     ax = drawing.axes(ax)
     if len(grid) == 1:
         colour = drawing.SERIES[sum(line.get_label()[0] != "_" for line in ax.lines) % 6]  # pyright: ignore
-        ax.plot(*grid.values(), values, **{"color": colour, "label": name} | style)
+        style.setdefault("color", colour)
+        style.setdefault("label", name)
+        ax.plot(*grid.values(), values, **style)
         ax.set_ylabel(name)
     else:
         style = {"cmap": drawing.MAP, "shading": "nearest", "rasterized": True} | style
@@ -129,7 +131,7 @@ def path(fit: Fit, names: Sequence[str], ax: Axes | None = None) -> Axes:
         raise ValueError("This needs two names, and the fit of a model that is not a network.")
     ax, (x, y) = drawing.axes(ax), (fit.coordinate(name) for name in names)
     ax.plot(x[:-1], y[:-1], color=drawing.VERMILION, linewidth=1.2, label="path")
-    marker = {"color": "white", "markeredgecolor": "black", "linestyle": "none"}
+    marker: dict[str, Any] = {"color": "white", "markeredgecolor": "black", "linestyle": "none"}
     ax.plot(x[0], y[0], marker="o", label="start", **marker)
     ax.plot(x[-1], y[-1], marker="*", markersize=13, label="estimate", **marker)
     ax.set(xlabel=names[0], ylabel=names[1])

@@ -44,7 +44,9 @@ def test_a_method_compiles_once(compilations):
 
 def test_every_form_of_key_is_the_same_key():
     keys = [7, np.int64(7), jax.random.key(7), jax.random.PRNGKey(7), jnp.array(7)]
-    variables = [quick_test(key=key).reference_variables(TRUTH).tolist() for key in [*keys, 2**40 + 7]]
+    variables = [
+        quick_test(key=key).reference_variables(TRUTH).tolist() for key in [*keys, 2**40 + 7]
+    ]
     assert variables[:-1] == [variables[0]] * 5
     assert variables[-1] != variables[0]
 
@@ -80,7 +82,11 @@ class Shift(eqx.Module):
 
 @pytest.mark.parametrize(
     ("theta", "read"),
-    [(jnp.array(1.0), lambda t: t), (jnp.ones(1), lambda t: t[0]), (Shift(jnp.ones(())), lambda t: t.loc)],
+    [
+        (jnp.array(1.0), lambda t: t),
+        (jnp.ones(1), lambda t: t[0]),
+        (Shift(jnp.ones(())), lambda t: t.loc),
+    ],
 )
 def test_any_pytree_is_a_theta(theta, read):
     statistic = rj.Statistic(lambda key, t, x: (x.mean() - read(t)) ** 2)

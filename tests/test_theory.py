@@ -27,7 +27,9 @@ def test_the_dkw_bound_holds_and_its_m_is_the_least():
 def test_convergence_is_uniform_over_parameters_and_samples():
     thetas = [TRUTH | {"loc": loc} for loc in np.linspace(0.5, 1.5, 5)]
     samples = np.random.default_rng(1).normal(1, 2, (10, 50))
-    few, many = theory.largest_deviation(quick_test(), thetas, [10, 2000], samples=samples, draws=8200)
+    few, many = theory.largest_deviation(
+        quick_test(), thetas, [10, 2000], samples=samples, draws=8200
+    )
     assert many < 0.06 < few
 
 

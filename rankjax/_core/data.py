@@ -1,6 +1,6 @@
 """The observed data enter here, and are checked once."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -86,7 +86,7 @@ def _numbers(column: Any, name: str | None) -> np.ndarray:
     return np.where(np.ma.getmaskarray(column), np.nan, floats) if np.ma.isMA(column) else floats
 
 
-def _number(value: Any, name: str | None, index: tuple[int, ...]) -> float:
+def _number(value: Any, name: str | None, index: Sequence[int]) -> float:
     if value is None or type(value).__name__ == "NAType":
         return np.nan
     refused = str | bytes | complex | np.complexfloating | np.datetime64 | np.timedelta64

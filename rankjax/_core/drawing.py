@@ -73,7 +73,13 @@ def cloud(ax: Axes, points: dict[str, np.ndarray]) -> None:
             kept = corners[sides.max(1) < _LONGEST_SIDE]
             shade = colors.ListedColormap([BLUE])
             if len(kept):
-                ax.tricontourf(x, y, kept, np.ones(len(x)), [0, 2], cmap=shade, alpha=_FILL_ALPHA)
+                ax.tricontourf(
+                    tri.Triangulation(x, y, kept),
+                    np.ones(len(x)),
+                    [0, 2],
+                    cmap=shade,
+                    alpha=_FILL_ALPHA,
+                )
                 ax.use_sticky_edges = False
     ax.plot(x, y, ".", color=BLUE, markersize=1.5, alpha=0.5)
     label(ax, points)

@@ -28,7 +28,7 @@ def as_key(key: KeyLike) -> PRNGKeyArray:
     if isinstance(key, int | np.integer) and not isinstance(key, bool):
         if not -(2**31) <= key < 2**32:
             # JAX would drop the high bits in float32 mode only, so that seeds collide.
-            return jax.random.wrap_key_data(np.array(divmod(int(key) % 2**64, 2**32), np.uint32))
+            return jax.random.wrap_key_data(jnp.array(divmod(int(key) % 2**64, 2**32), np.uint32))
         return jax.random.key(int(key))
     if isinstance(key, jax.Array | np.ndarray):
         if key.shape == () and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):

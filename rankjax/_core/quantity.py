@@ -102,5 +102,5 @@ class Quantity(eqx.Module):
 
 
 @eqx.filter_jit
-def _values_and_gradients(quantity: Quantity, theta: Parameters, xs: Array) -> tuple[Array, Array]:
+def _values_and_gradients(quantity: Quantity, theta: Parameters, xs: Any) -> tuple[Array, Array]:
     return jax.vmap(jax.value_and_grad(lambda x: quantity._value(theta, x)))(xs)

@@ -41,7 +41,9 @@ def _chunk(
 ) -> tuple[Array, ...]:
     def one(index: Array) -> tuple[Array, ...]:
         data, bits = draw_repeat(test, truth, index)
-        repeat = replace(test, data=data, key=jax.random.wrap_key_data(bits, dtype=test.key.dtype))
+        repeat = replace(
+            test, data=data, key=jax.random.wrap_key_data(bits, impl=jax.random.key_impl(test.key))
+        )
         evaluation = Evaluation(repeat, tested, spread=False)
         ranking = evaluation.ranking()
         return ranking.rank(), ranking.accepts(band), evaluation.finite[0]

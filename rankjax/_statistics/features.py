@@ -115,7 +115,7 @@ class Design(NamedTuple):
         return self.width if self.width <= 4 else self.columns
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         marginal = self.steps + (self.rows <= 2) if self.steps else 2
         products = len(self.pairs) * (self.degree + (self.degree > 1))
         return self.columns * marginal + products + self.extras

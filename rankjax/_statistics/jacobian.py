@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from .._core.arrays import positive_or, safe_sqrt
@@ -78,7 +77,7 @@ def jacobian(
         tuned = jnp.clip(step * _change(rise, span, step, len(pilot)), least, greatest)
         return jnp.where(tuning, tuned, step), (rise.sum(0), span.sum(0))
 
-    turns = np.arange(-_TUNING_ROUNDS, BLOCKS)
+    turns = jnp.arange(-_TUNING_ROUNDS, BLOCKS)
     _, (rises, spans) = jax.lax.scan(run, jnp.maximum(first, least), (turns % BLOCKS, turns < 0))
     return rises[_TUNING_ROUNDS:].sum(0) / positive_or(spans[_TUNING_ROUNDS:].sum(0), 1)[:, None]
 

@@ -85,7 +85,7 @@ class SimulatedScore(AbstractStatistic):
 
     def feature_count(self, sizes: Sizes) -> int:
         if (summary := self.summary) is None:
-            return Design.of(sizes, self.lags).count
+            return Design.of(sizes, self.lags).size
         return jax.eval_shape(lambda: summarise(summary, jnp.zeros(sizes.shape))).size
 
     def check(self, sizes: Sizes) -> None:

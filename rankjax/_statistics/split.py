@@ -1,4 +1,4 @@
-"""Whitened features, split into a score and the misfit that is left, and the variables they give."""
+"""Whitened features, split into a score and the misfit that is left."""
 
 from typing import NamedTuple
 

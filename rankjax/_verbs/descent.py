@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from .._core.arrays import dot, positive_or, stop_gradient, tangent_only
 from .._core.parameters import Parameters
@@ -15,17 +16,19 @@ from .._rank_test import Evaluation, RankTest, objective_of, replace
 from .._statistics.simulated_score import SimulatedScore
 from .spsa import SPSA
 
+Vector = Array | np.ndarray
+
 
 class Frame(NamedTuple):
     """Unconstrained, well-scaled coordinates v around a point. Steps reflect off the bounds."""
 
-    x: Float[Array, " p"]
-    v: Float[Array, " p"]
-    scale: Float[Array, " p"]  # 0 for a parameter that is held
-    below: Float[Array, " p"]  # the room on the chart, as a negative step
-    above: Float[Array, " p"]
-    log: Bool[Array, " p"]
-    slope: Float[Array, " p"]
+    x: Vector
+    v: Vector
+    scale: Vector  # 0 for a parameter that is held
+    below: Vector  # the room on the chart, as a negative step
+    above: Vector
+    log: Vector
+    slope: Vector
 
     def position(self, v: Float[Array, " p"]) -> Float[Array, " p"]:
         d = self.scale * (v - self.v)

@@ -12,9 +12,10 @@ from .landscape import Landscape, Probe, Target
 from .surrogate import Proposal, Surrogate, forward_step, propose
 
 # A climb ends when no point promises this share of the distance from the centre to the end.
-_TOLERANCE = 0.002
+_TOLERANCE = 0.0015
 # The end is then moved out by this share of that distance; more if a budget stopped the climb.
 _OUTWARD, _OUTWARD_IF_CUT_SHORT = 0.012, 0.04
+_MOST_FOR_ROUGHNESS = 0.04
 _PATIENCE, _PATIENCE_PER_PARAMETER, _LONGEST_CLIMB = 20, 15, 1500
 # Beyond an end, keep looking while the excess stays below this.
 _HOPEFUL = 2.2
@@ -39,7 +40,7 @@ class Climber:
 
     def __init__(self, land: Landscape, target: Target, centres: list[Probe]) -> None:
         self.land, self.chart, self.target, self.centres = land, land.chart, target, centres
-        self._stop = np.inf
+        self._stop, self._roughness = np.inf, 0.0
         self._climbed: Probe | None = None
         self._likely: np.ndarray | None = None
 
@@ -101,6 +102,7 @@ class Climber:
                 break
             scale = np.clip(height - self._value(origin.u), 0.3 * extent, 2 * extent)
             proposal = self._propose(top, trust)
+            self._roughness = proposal.roughness
             if not proposal.expected_gain > _TOLERANCE * scale:
                 break
             if not self._can_probe():
@@ -176,7 +178,9 @@ class Climber:
                 u = np.where(self.target.gradient(u) > 0, chart.upper, u)
                 u = np.where(self.target.gradient(top.u) < 0, chart.lower, u)
         outward = np.clip(u - origin.u, *(np.linalg.norm(self._frame(top), axis=1) * [[-2], [2]]))
-        share = _OUTWARD if self._likely is None else _OUTWARD_IF_CUT_SHORT
+        # Counts make the edge ragged, with specks of accepted points just beyond it.
+        share = _OUTWARD + min(self._roughness, _MOST_FOR_ROUGHNESS)
+        share = share if self._likely is None else _OUTWARD_IF_CUT_SHORT
         u = max(u, chart.snap(u + share * outward), key=self._value)
         value, gradient = self._value(u), self.target.gradient(u)
         pressed = ((u >= chart.upper) & (gradient > 0)) | ((u <= chart.lower) & (gradient < 0))

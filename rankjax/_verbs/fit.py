@@ -124,7 +124,7 @@ def fit(
         run = optimise.optimise_network(test, theta, moving, optimizer, gradient, steps, **options)
     else:
         run = optimise.optimise(test, chart, u, optimizer, gradient, steps, starts, **options)
-    estimate = theta.at(run.x).clipped().unpack()
+    estimate = theta.result(theta.at(run.x).clipped().host_vector())
     accepted, rank = test.accepts(estimate, ranks=(1, int(band.high[-1]))), int(test.rank(estimate))
     if network and not run.sloped.any():
         status = Status.NO_GRADIENT
@@ -133,11 +133,7 @@ def fit(
     else:
         status = Status.REJECTED if run.settled else Status.OUT_OF_STEPS
     path = theta.result(np.array(run.path)) if run.path else None
-    return Fit(jax.tree.map(_on_device, estimate), rank, status, np.sinh(run.losses), path)
-
-
-def _on_device(leaf: Any) -> Any:
-    return jax.device_put(leaf) if isinstance(leaf, np.ndarray) else leaf
+    return Fit(estimate, rank, status, np.sinh(run.losses), path)
 
 
 def _search(land: Landscape, u: np.ndarray | None, starts: int | None, steps: int | None) -> Fit:

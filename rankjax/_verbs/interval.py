@@ -12,7 +12,7 @@ from .._core.bounds import precision_error
 from .._core.quantity import Of, Quantity
 from .._core.ranks import Band
 from .._rank_test import RankTest
-from .ends import find_ends
+from .ends import End, find_ends
 from .survey import Survey, survey
 
 # An interval narrower than this many rounding steps is mostly rounding.
@@ -67,17 +67,12 @@ def find_intervals(found: Survey, count: int) -> list[Interval]:
     land, level = found.land, found.land.band.attained
     ends = find_ends(land, [land.target(index) for index in range(count)], found.centres)
     _check_resolution(found)
-    return [
-        Interval(math.nan, math.nan, level)
-        if pair is None
-        else Interval(
-            *(end.value for end in pair),
-            level,
-            *(end.met_bound for end in pair),
-            *(end.approximate for end in pair),
-        )
-        for pair in ends
-    ]
+    return [Interval(math.nan, math.nan, level) if x is None else _between(*x, level) for x in ends]
+
+
+def _between(low: End, high: End, level: float) -> Interval:
+    flags = low.met_bound, high.met_bound, low.approximate, high.approximate
+    return Interval(low.value, high.value, level, *flags)
 
 
 def _check_resolution(found: Survey) -> None:

@@ -112,7 +112,8 @@ def region(
 
 
 def _on_grid(test: RankTest, theta: Parameters, grid: dict[str, np.ndarray], band: Band) -> Region:
-    return Region(grid, None, *on_grid(test, theta, grid, band), band.attained, test.m)
+    ranks, accepted, failures = on_grid(test, theta, grid, band)
+    return Region(grid, None, ranks, accepted, failures, band.attained, test.m)
 
 
 def _resolved(land: Landscape, estimate: np.ndarray, band: Band) -> Region:

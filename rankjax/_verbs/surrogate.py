@@ -55,6 +55,11 @@ class Surrogate:
         self._weights = rotated / np.sqrt(spectra[level])
         self._variance, self._noise = variances[level], _NOISE_LEVELS[level]
 
+    @property
+    def roughness(self) -> float:
+        """The noise in the excess from one point to the next, in units of the region's radius."""
+        return float(np.sqrt(self._variance * self._noise))
+
     def _cross(self, xs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         products = xs @ self._xs.T
         distances = np.sum(xs**2, axis=1)[:, None] + self._squares - 2 * products
@@ -77,6 +82,7 @@ class Proposal(NamedTuple):
     expected_gain: float
     # The furthest point that is more likely accepted than not.
     likely: np.ndarray
+    roughness: float = 0.0
 
 
 def forward_step(frame: np.ndarray, gradient: np.ndarray) -> np.ndarray:
@@ -130,4 +136,4 @@ def propose(
         steps = lengths(0.01, 0.4, _CANDIDATES) * sideways(forward, _CANDIDATES)
         steps += lengths(0.002, 0.1, _CANDIDATES) * rng.standard_normal((_CANDIDATES, 1)) * forward
         points = parents + steps @ surrogate.frame.T
-    return best._replace(likely=likely)
+    return best._replace(likely=likely, roughness=surrogate.roughness)

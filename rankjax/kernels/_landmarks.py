@@ -1,4 +1,4 @@
-"""Nyström features: a kernel projected on the span of a few landmark rows, at a cost linear in n."""
+"""Nyström features: a kernel projected on the span of a few landmarks, at a cost linear in n."""
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -7,8 +7,9 @@ from jaxtyping import Array, Float
 from .._core.arrays import dot, positive_or, whitener
 from ._base import Kernel, Points, count, take
 
-# Relative to the landmarks' total variance: the least that keeps a float32 factorisation finite.
-_RIDGE_EPSILONS = 8
+# Relative to the landmarks' total variance: the least that keeps a float32 factorisation finite,
+# and the least that keeps rounding out of a float64 gradient.
+_RIDGE_EPSILONS, _LEAST_RIDGE = 8, 1e-10
 
 
 class Landmarks(eqx.Module):
@@ -28,7 +29,7 @@ class Landmarks(eqx.Module):
         self.means = gram.mean(1)
         centred = gram - self.means - self.means[:, None] + self.means.mean()
         magnitude = positive_or(size * jnp.abs(gram).max(), 1)
-        ridge = _RIDGE_EPSILONS * jnp.finfo(gram.dtype).eps * magnitude
+        ridge = max(_RIDGE_EPSILONS * float(jnp.finfo(gram.dtype).eps), _LEAST_RIDGE) * magnitude
         white = whitener(centred + ridge * jnp.eye(size))
         self.projection = white - white.mean(1, keepdims=True)
         rest = take(pilot, slice(size, count(pilot)))

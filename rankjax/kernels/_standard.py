@@ -1,6 +1,7 @@
 """The built-in kernels."""
 
 import abc
+import functools
 import math
 
 import equinox as eqx
@@ -41,8 +42,8 @@ def _column_scales(pilot: Rows) -> Float[Array, " d"]:
 
 def _squared_distances(xs: Float[Array, "n d"], ys: Float[Array, "l d"]) -> Float[Array, "n l"]:
     if xs.shape[1] <= _DIRECT_COLUMNS:
-        first, *rest = ((x[:, None] - y) ** 2 for x, y in zip(xs.T, ys.T, strict=True))
-        return sum(rest, first)
+        squares = [(xs[:, j, None] - ys[:, j]) ** 2 for j in range(xs.shape[1])]
+        return functools.reduce(jnp.add, squares)
     # The expanded square cancels far from the origin. A median of three ignores one outlier.
     a, b, c = jax.lax.stop_gradient((xs[0], xs[len(xs) // 2], xs[-1]))
     centre = jnp.clip(a, jnp.minimum(b, c), jnp.maximum(b, c))

@@ -94,7 +94,7 @@ class SIR(eqx.Module):
 class MG1Queue(eqx.Module):
     """The times between departures from a queue with one server, which starts empty.
 
-    Parameters: service takes from `least` to `least + extra`, uniformly; customers arrive at `rate`.
+    Parameters: service takes from `least` to `least + extra`, uniformly; arrivals come at `rate`.
     """
 
     lags: int = 1

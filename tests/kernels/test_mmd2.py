@@ -10,14 +10,20 @@ from rankjax import kernels
 ORACLES = {
     "gaussian": (kernels.Gaussian(1.5), lambda x, y: np.exp(-(cdist(x, y) ** 2) / 4.5)),
     "laplace": (kernels.Laplace(2.0), lambda x, y: np.exp(-cdist(x, y) / 2)),
-    "multiquadric": (kernels.InverseMultiquadric(2.0), lambda x, y: (1 + cdist(x, y) ** 2 / 4) ** -0.5),
+    "multiquadric": (
+        kernels.InverseMultiquadric(2.0),
+        lambda x, y: (1 + cdist(x, y) ** 2 / 4) ** -0.5,
+    ),
     "polynomial": (kernels.Polynomial(2), lambda x, y: (1 + x @ y.T) ** 2),
     "energy": (kernels.Energy(), lambda x, y: -cdist(x, y)),
     "sum": (
         kernels.Energy() + kernels.Laplace(1.0),
         lambda x, y: np.exp(-cdist(x, y)) - cdist(x, y),
     ),
-    "embedded": (kernels.Embedded(kernels.Energy(), jnp.tanh), lambda x, y: -cdist(*map(np.tanh, (x, y)))),
+    "embedded": (
+        kernels.Embedded(kernels.Energy(), jnp.tanh),
+        lambda x, y: -cdist(*map(np.tanh, (x, y))),
+    ),
     "own": (lambda x, y: jnp.cos(x - y).sum(), lambda x, y: np.cos(x[:, None] - y).sum(-1)),
 }
 

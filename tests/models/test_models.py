@@ -46,13 +46,20 @@ def test_g_and_k_has_its_quantiles():
 def test_mixture():
     model = models.GaussianMixture()
     draws = many(model, MIXTURE, 50_000, 1)[0]
-    np.testing.assert_allclose(np.histogram(draws, [-9, -1.5, 2, 9])[0] / 5e4, [0.2, 0.4, 0.4], atol=0.01)
+    np.testing.assert_allclose(
+        np.histogram(draws, [-9, -1.5, 2, 9])[0] / 5e4, [0.2, 0.4, 0.4], atol=0.01
+    )
     density = stats.norm.pdf(draws[:9, None], MIXTURE["loc"], 0.5) @ [0.2, 0.4, 0.4]
-    assert model.log_likelihood(MIXTURE, draws[:9]) == pytest.approx(np.log(density).sum(), rel=1e-4)
+    assert model.log_likelihood(MIXTURE, draws[:9]) == pytest.approx(
+        np.log(density).sum(), rel=1e-4
+    )
 
 
 def test_arima_has_its_autocovariances():
-    theta, model = {"ar": 0.5, "ma": 0.3, "scale": 2.0, "mean": 1.0}, models.ARIMA(1, 1, 1, length=4)
+    theta, model = (
+        {"ar": 0.5, "ma": 0.3, "scale": 2.0, "mean": 1.0},
+        models.ARIMA(1, 1, 1, length=4),
+    )
     steps = np.diff(many(model, theta, 40_000, 1)[0], axis=1)
     variance, lag_one = 4 * 1.39 / 0.75, 4 * 1.15 * 0.8 / 0.75
     np.testing.assert_allclose(np.cov(steps.T)[0], [variance, lag_one, lag_one / 2], atol=0.25)

@@ -32,7 +32,10 @@ def test_gamma_quantiles_match_scipy(shape):
 def test_continuous_samplers(sample, law, cases):
     draw = jax.jit(lambda *parameters: sample(KEY, *parameters, SIZE))
     for parameters in cases:
-        assert stats.kstest(np.asarray(draw(*parameters), float), law(*parameters).cdf)[1] > FALSE_ALARM
+        assert (
+            stats.kstest(np.asarray(draw(*parameters), float), law(*parameters).cdf)[1]
+            > FALSE_ALARM
+        )
     first, *rest = cases[1]
     value, slope = jax.jvp(lambda a: draw(a, *rest), (first,), (1e-3,))
     np.testing.assert_allclose(draw(first + 1e-3, *rest), value + slope, rtol=1e-3, atol=1e-4)
@@ -42,7 +45,15 @@ def test_counts_match_inversion():
     poisson, binomial, z = jax.jit(poisson_quantile), jax.jit(binomial_quantile), special.ndtri(U)
     for rate in (0.0, 0.01, 3.0, 23.9, 24.1, 1e3, 1e5):
         assert np.mean(poisson(U, z, rate) != stats.poisson.ppf(U, rate)) < 3e-4
-    for trials, p in [(0, 0.5), (1, 0.3), (9, 1.0), (95, 0.5), (97, 0.5), (763, 0.03), (10**5, 0.9)]:
+    for trials, p in [
+        (0, 0.5),
+        (1, 0.3),
+        (9, 1.0),
+        (95, 0.5),
+        (97, 0.5),
+        (763, 0.03),
+        (10**5, 0.9),
+    ]:
         assert np.mean(binomial(U, z, trials, p) != stats.binom.ppf(U, trials, p)) < 3e-3 * (
             0.1 + (trials > 1e4)
         )

@@ -1,5 +1,6 @@
 import dataclasses
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import stats
 
 import rankjax as rj
 from rankjax import models
-from tests.common import BOUNDS, DATA, NORMAL, TRUTH, normal_result, sum_of_two
+from tests.common import BOUNDS, DATA, NORMAL, OFF_CENTRE, TRUTH, normal_result, sum_of_two
 
 POISSON = models.Poisson()
 
@@ -51,6 +52,13 @@ def test_new_data_compile_nothing(compilations):
     compilations.clear()
     infer(DATA + 1, key=3, level=0.9)
     assert compilations == []
+
+
+def test_the_simulator_is_traced_only_a_few_times():
+    chex.clear_trace_counter()
+    simulate = chex.assert_max_traces(lambda *args: NORMAL(*args), n=8)
+    results = [infer(DATA + shift, simulate=simulate, statistic=OFF_CENTRE) for shift in (0, 1)]
+    assert results[1].estimate["loc"] == pytest.approx(DATA.mean() + 1, abs=0.05)
 
 
 def test_what_must_not_change_the_result():
@@ -191,7 +199,7 @@ def test_other_statistics():
 
 
 def test_audit_of_intervals():
-    audit = rj.audit(NORMAL, TRUTH, 50, BOUNDS, key=0, repeats=100, intervals=6)
+    audit = rj.audit(NORMAL, OFF_CENTRE, TRUTH, 50, BOUNDS, key=0, repeats=100, intervals=6)
     assert audit.coverage == pytest.approx(0.95, abs=0.09)
     assert audit.interval_coverage["loc"] >= 0.5
     assert np.median(audit.widths["loc"]) == pytest.approx(1.25, abs=0.25)

@@ -52,4 +52,6 @@ def test_the_100_year_sea_level():
 
 def test_newcombs_outliers_are_noticed():
     bounds = {"loc": (-100, 100), "scale": (0.01, 100)}
-    assert rj.infer(models.Normal(), load("MASS", "newcomb", "dat"), bounds, key=0).fit_p_value < 0.01
+    assert (
+        rj.infer(models.Normal(), load("MASS", "newcomb", "dat"), bounds, key=0).fit_p_value < 0.01
+    )

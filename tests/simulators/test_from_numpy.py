@@ -28,9 +28,9 @@ def test_threads_give_the_same_result():
 def test_a_process_pool():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert variables(pool) == variables()
-        with pytest.raises(CustomError, match="'loc': 1.0"):
+        with pytest.raises(CustomError, match="'loc': 1"):
             variables(pool, failing)
-        with pytest.raises(BrokenProcessPool, match="'loc': 1.0"):
+        with pytest.raises(BrokenProcessPool, match="'loc': 1"):
             variables(pool, dying)
 
 
@@ -39,7 +39,7 @@ def test_a_dask_cluster():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
     with LocalCluster(dashboard_address=None, **options) as cluster, Client(cluster) as client:
         assert variables(client.get_executor(pure=False)) == variables()
-        with pytest.raises(CustomError, match="'loc': 1.0"):
+        with pytest.raises(CustomError, match="'loc': 1"):
             variables(client.get_executor(pure=False), failing)
 
 

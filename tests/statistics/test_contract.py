@@ -26,7 +26,9 @@ STATISTICS = {
         aim=rj.RankTest(NORMAL, [0], key=0).aimed("loc").statistic.aim, pilot=32
     ),
     "simulated score, lags": rj.SimulatedScore(lags=1, pilot=32),
-    "simulated score, summary": rj.SimulatedScore(lambda x: jnp.array([x.mean(), x.max()]), pilot=32),
+    "simulated score, summary": rj.SimulatedScore(
+        lambda x: jnp.array([x.mean(), x.max()]), pilot=32
+    ),
     "score": rj.Score(NORMAL.log_likelihood),
     "score, plain": rj.Score(NORMAL.log_likelihood, whiten=False),
     "own": rj.Statistic(lambda key, theta, x: x.max() + jax.random.bernoulli(key)),

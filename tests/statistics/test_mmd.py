@@ -46,13 +46,19 @@ def test_features_follow_the_exact_sum(kernel, reference, error):
 
 @pytest.mark.parametrize(
     "statistic",
-    [rj.MMD(method="exact"), rj.MMD(None, "all_pairs", "features"), rj.Score(NORMAL.log_likelihood)],
+    [
+        rj.MMD(method="exact"),
+        rj.MMD(None, "all_pairs", "features"),
+        rj.Score(NORMAL.log_likelihood),
+    ],
     ids=["exact", "all pairs", "score"],
 )
 def test_gradients_match_finite_differences(statistic):
     with jax.enable_x64():
         test = quick_test(statistic=statistic, m=12)
-        both = jax.jit(jax.value_and_grad(lambda x: test.smoothed_rank(dict(zip(TRUTH, x, strict=True)))))
+        both = jax.jit(
+            jax.value_and_grad(lambda x: test.smoothed_rank(dict(zip(TRUTH, x, strict=True))))
+        )
         for x in np.array([[1.0, 2.0], [DATA.mean(), 1.8], [4.0, 1.0]]):
             rises = [both(x + step)[0] - both(x - step)[0] for step in 1e-6 * np.eye(2)]
             np.testing.assert_allclose(both(x)[1], np.array(rises) / 2e-6, rtol=1e-3, atol=1e-6)
@@ -64,7 +70,9 @@ def test_the_columns_units_do_not_matter(statistic):
 
     def rank(a, units):
         model = jax.tree_util.Partial(with_units, jnp.array(units))
-        return int(rj.RankTest(model, data * units, key=0, statistic=statistic, m=100).rank({"a": a}))
+        return int(
+            rj.RankTest(model, data * units, key=0, statistic=statistic, m=100).rank({"a": a})
+        )
 
     for a in (0.0, 0.3):
         assert abs(rank(a, [1e-3, 1e3]) - rank(a, [1.0, 1.0])) <= 1

@@ -32,7 +32,10 @@ def test_the_order_of_independent_rows_does_not_matter(order):
 def test_the_units_do_not_matter(power, shift):
     unit = 10.0**power
     theta = {"loc": (1 + shift) * unit, "scale": 2 * unit}
-    bounds = {"loc": ((shift - 100) * unit, (shift + 100) * unit), "scale": (0.01 * unit, 100 * unit)}
+    bounds = {
+        "loc": ((shift - 100) * unit, (shift + 100) * unit),
+        "scale": (0.01 * unit, 100 * unit),
+    }
     moved = variables((DATA + shift) * unit, theta, bounds)
     np.testing.assert_allclose(moved, variables(), rtol=0.02, atol=0.02)
 
@@ -75,7 +78,7 @@ def test_its_gradient_matches_finite_differences():
         test = rj.RankTest(NORMAL, DATA[:10], key=0, m=20, statistic=rj.SimulatedScore(pilot=16))
         both = jax.jit(jax.value_and_grad(lambda scale: test.gap({"loc": 0.0, "scale": scale})))
         slope = (both(1.5 + 1e-7)[0] - both(1.5 - 1e-7)[0]) / 2e-7
-        assert both(1.5)[1] == pytest.approx(slope, rel=1e-3)
+        assert both(1.5)[1] == pytest.approx(float(slope), rel=1e-3)
 
 
 def test_a_large_sample_needs_little_memory_and_a_smaller_pilot():
@@ -88,7 +91,9 @@ def test_a_large_sample_needs_little_memory_and_a_smaller_pilot():
 
 def test_refusals():
     with pytest.raises(ValueError, match="MMD"):
-        rj.RankTest(lambda k, t, n: t[0] + jax.random.normal(k, (n,)), DATA, key=0).rank(np.ones(99))
+        rj.RankTest(lambda k, t, n: t[0] + jax.random.normal(k, (n,)), DATA, key=0).rank(
+            np.ones(99)
+        )
     with pytest.raises(ValueError, match="lags=50"):
         quick_test(statistic=rj.SimulatedScore(lags=50)).rank(TRUTH)
     with pytest.raises(TypeError, match=r"summary.*jax\.numpy"):

@@ -39,7 +39,7 @@ def test_every_way_finds_the_root_of_the_score(options):
     assert_near(fit, error=0.08 if "objective" in options else 0.03)
     assert fit.rank == test.rank(fit.theta) == 1
     assert len(fit.trace) == len(fit.path["loc"]) > 1
-    assert 0.01 <= fit.path["scale"].min() * 1.0001
+    assert fit.path["scale"].min() * 1.0001 >= 0.01
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e6])

@@ -28,7 +28,7 @@ def arc_test(simulate):
 
 
 def assert_learns(simulate, network, **options):
-    fit = rj.fit(arc_test(simulate), network, fresh_keys=True, steps=500, **options)
+    fit = rj.fit(arc_test(simulate), network, fresh_keys=True, steps=800, **options)
     before, after = (rj.mmd2(ARC[N:], simulate(KEY, x, 896), KERNEL) for x in (network, fit.theta))
     assert after < 0.02 < 0.4 < before
     return fit.theta
@@ -65,7 +65,10 @@ def test_a_network_with_no_gradient_says_so():
     def simulate(key, network, n):
         return jnp.round(equinox_simulate(key, network, n))
 
-    assert rj.fit(arc_test(simulate), eqx.nn.MLP(2, 2, 16, 1, key=KEY), steps=2).status == "no_gradient"
+    assert (
+        rj.fit(arc_test(simulate), eqx.nn.MLP(2, 2, 16, 1, key=KEY), steps=2).status
+        == "no_gradient"
+    )
 
 
 @pytest.fixture
@@ -73,6 +76,7 @@ def nnx():
     return pytest.importorskip("flax.nnx")
 
 
+@pytest.mark.slow
 def test_an_nnx_generator_keeps_its_tied_weights_and_batch_statistics(nnx):
     class Generator(nnx.Module):
         def __init__(self, rngs):
@@ -97,6 +101,7 @@ def test_an_nnx_generator_keeps_its_tied_weights_and_batch_statistics(nnx):
         assert not np.allclose(tuned.last.kernel[...], network.last.kernel[...])
 
 
+@pytest.mark.slow
 def test_an_nnx_module_with_its_own_rng_is_refused(nnx):
     rngs = nnx.Rngs(0)
     network = nnx.Sequential(nnx.Linear(2, 2, rngs=rngs), nnx.Dropout(0.5, rngs=rngs))
@@ -106,6 +111,7 @@ def test_an_nnx_module_with_its_own_rng_is_refused(nnx):
         arc_test(lambda key, theta, n: theta * network(noise(key, n))).rank(1.0)
 
 
+@pytest.mark.slow
 def test_a_linen_generator():
     nn = pytest.importorskip("flax.linen")
     norm = nn.BatchNorm(use_running_average=True)

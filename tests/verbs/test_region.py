@@ -39,12 +39,16 @@ def test_the_chunk_size_does_not_matter(values, monkeypatch):
 @given(st.integers(1, 40), st.integers(1, 12), st.booleans())
 def test_blocks_are_a_plain_map(count, block, pad):
     items = np.arange(count)
-    np.testing.assert_array_equal(blocks.map_blocks(lambda x: 2 * x, items, block, pad=pad), 2 * items)
+    np.testing.assert_array_equal(
+        blocks.map_blocks(lambda x: 2 * x, items, block, pad=pad), 2 * items
+    )
 
 
 def test_a_slice_holds_the_other_parameters_at_init():
     whole = rj.region(quick_test(), GRID)
-    np.testing.assert_array_equal(rj.region(quick_test(), {"loc": GRID["loc"]}, init=TRUTH).ranks, whole.ranks[2])
+    np.testing.assert_array_equal(
+        rj.region(quick_test(), {"loc": GRID["loc"]}, init=TRUTH).ranks, whole.ranks[2]
+    )
 
 
 def test_with_no_grid_it_finds_and_resolves_the_region():
@@ -73,6 +77,7 @@ def test_three_parameters_give_projections():
     test = rj.RankTest(three, data, {"w": ([-9] * 3, 9)}, key=0, statistic=statistic)
     region = rj.region(test)
     radius = np.sqrt(np.sort(test.reference_variables({"w": np.zeros(3)})[1:])[189])
+    radius = float(radius)
     for j, values in enumerate(region.accepted_points().values()):
         expected = data[:, j].mean() + radius * np.array([-1, 1])
         assert [values.min(), values.max()] == pytest.approx(expected, abs=0.04 * radius)

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+PYTEST = $(BIN)/pytest -n 2 --dist loadfile
+# What `make test-slow` adds. flax.nnx does not import on the newest JAX, so it can be left out.
+SLOW_EXTRAS ?= notebooks,flax
+
+.PHONY: demo test test-slow lint benchmarks
+
+demo: $(VENV)/.base
+	$(BIN)/python -m rankjax
+
+test: $(VENV)/.test
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.test $(VENV)/.$(SLOW_EXTRAS)
+	$(PYTEST) -m slow
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright --pythonpath $(BIN)/python
+
+# The peers get an environment of their own.
+benchmarks:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q -e . -r benchmarks/peers/requirements.txt
+	.venv-peers/bin/python -m benchmarks $(ONLY)
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e .
+	touch $@
+
+$(VENV)/.%: $(VENV)/.base
+	$(BIN)/pip install -q -e ".[$*]"
+	touch $@

@@ -1,0 +1,9 @@
+"""Runs every CPU benchmark, or those named: `python -m benchmarks speed widths`."""
+
+import subprocess
+import sys
+
+ALL = ["speed", "fast_paths", "scaling", "widths", "coverage", "ends", "ranks"]
+
+for name in sys.argv[1:] or ALL:
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

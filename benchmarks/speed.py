@@ -1,0 +1,75 @@
+"""Beside the peers, in one run. It needs their environment: `make benchmarks`."""
+
+import pathlib
+import sys
+import tempfile
+
+import numpy as np
+
+from . import mmd_job
+from .peers.mmd import TOOLS
+from .report import ROOT, in_fresh_process, table
+
+SHAPES = [(200, 250, 1), (100, 1000, 1), (100, 1000, 2), (100, 1000, 16), (100, 500, 256)]
+OURS = ["rankjax, exact", "rankjax, default"]
+
+
+def measure(shape, path):
+    np.savez(path, *mmd_job.peers_inputs(*shape))
+    results = {tool: in_fresh_process("mmd_job", tool, *shape, path) for tool in [*OURS, *TOOLS]}
+    exact = np.array(results[OURS[0]]["z"])
+    for tool in TOOLS:
+        np.testing.assert_allclose(results[tool]["z"], exact, atol=2e-5, err_msg=tool)
+    return results
+
+
+def mmd():
+    with tempfile.TemporaryDirectory() as folder:
+        results = [measure(shape, pathlib.Path(folder) / "inputs.npz") for shape in SHAPES]
+    labels = [", ".join(map(str, shape)) for shape in SHAPES]
+    for title, field, unit in [
+        ("Warm, ms", "warm", 1e3),
+        ("First call, s", "first", 1),
+        ("Peak memory, MB", "memory", 1),
+    ]:
+        rows = [(tool, *(unit * r[tool][field] for r in results)) for tool in [*OURS, *TOOLS]]
+        if field == "warm":
+            best = np.array([min(r[tool]["warm"] for tool in TOOLS) for r in results])
+            exact, default = (np.array([r[tool]["warm"] for r in results]) for tool in OURS)
+            floors = np.array([mmd_job.floor(*shape) for shape in SHAPES])
+            rows += [
+                ("Hardware floor", *1e3 * floors),
+                ("Fastest peer / exact", *best / exact),
+                ("Exact / floor", *exact / floors),
+                ("Fastest peer / default", *best / default),
+            ]
+        table(f"One MMD rank. {title}", ["m, n, d", *labels], rows)
+    draw(results, labels)
+
+
+def draw(results, labels):
+    from matplotlib import pyplot
+
+    figure, panels = pyplot.subplots(
+        1, len(labels), figsize=(11, 3), sharey=True, layout="constrained"
+    )
+    for ax, result, label in zip(panels, results, labels, strict=True):
+        colours = ["#0072B2" if tool in OURS else "#999999" for tool in result]
+        ax.barh(list(result), [1e3 * r["warm"] for r in result.values()], color=colours, log=True)
+        ax.set(title=f"m, n, d = {label}", xlabel="ms for one rank", xlim=(0.5, 5e3))
+    panels[0].invert_yaxis()
+    figure.savefig(ROOT / "docs" / "mmd-speed.png", dpi=90)
+
+
+def inference():
+    def row(tool):
+        r = in_fresh_process("peers.inference", tool)
+        return tool, r["cpu"], r["first"], r.get("warm", ""), r["memory"], r["widths"]
+
+    header = ["Tool", "CPU s", "Wall s", "New data, wall s", "Peak MB", "Widths of A, B, g, k"]
+    table("One g-and-k analysis in a fresh process", header, map(row, ["rankjax", "pyABC", "sbi"]))
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["mmd", "inference"]:
+        {"mmd": mmd, "inference": inference}[part]()
