@@ -182,5 +182,6 @@ def embedding_distance(
 
 @eqx.filter_jit
 def _embedding_distance(sample: Array, truth: Array, kernel: Kernel) -> Float[Array, ""]:
+    kernel = kernel.adapt(truth, scales=False)
     xs, ys = kernel.embed(sample), kernel.embed(truth)
     return cross_mean(kernel, xs, xs) - 2 * cross_mean(kernel, xs, ys) + within_mean(kernel, ys)

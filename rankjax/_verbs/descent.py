@@ -34,7 +34,7 @@ class Frame(NamedTuple):
         d = self.scale * (v - self.v)
         d = jnp.where(d > self.above, jnp.maximum(2 * self.above - d, self.below), d)
         d = jnp.where(d < self.below, jnp.minimum(2 * self.below - d, self.above), d)
-        return self.x + jnp.where(self.log, self.slope * jnp.expm1(jnp.where(self.log, d, 0)), d)
+        return jnp.where(self.log, self.slope * jnp.expm1(jnp.where(self.log, d, 0)), d) + self.x
 
 
 class Problem(eqx.Module):

@@ -30,12 +30,12 @@ class Kernel(eqx.Module):
     def diagonal(self, xs: Points) -> Float[Array, " n"]:
         return jax.vmap(self.pair)(xs, xs)
 
-    def adapt(self, pilot: Rows) -> "Kernel":
-        """This kernel, with any scale that was left open taken from simulated rows."""
+    def adapt(self, pilot: Rows, *, scales: bool = True) -> "Kernel":
+        """This kernel, made ready for rows like these. With `scales`, they set any open scale."""
         return self
 
     def __call__(self, x: ArrayLike, y: ArrayLike) -> Float[Array, ""]:
-        return self.gram(*(self.embed(jnp.asarray(row, float)[None]) for row in (x, y)))[0, 0]
+        return self.pair(*(take(self.embed(jnp.asarray(row, float)[None]), 0) for row in (x, y)))
 
     def __add__(self, other: "Kernel") -> "Sum":
         return Sum(self, other)
@@ -81,8 +81,8 @@ class Sum(Kernel):
         first, *rest = (k.gram(a, b) for k, a, b in zip(self.terms, xs, ys, strict=True))
         return sum(rest, first)
 
-    def adapt(self, pilot: Rows) -> Kernel:
-        return Sum(*(term.adapt(pilot) for term in self.terms))
+    def adapt(self, pilot: Rows, *, scales: bool = True) -> Kernel:
+        return Sum(*(term.adapt(pilot, scales=scales) for term in self.terms))
 
 
 class Embedded(Kernel):
@@ -103,13 +103,14 @@ class Embedded(Kernel):
     def gram(self, xs: Points, ys: Points) -> Float[Array, "n l"]:
         return self.kernel.gram(xs, ys)
 
-    def adapt(self, pilot: Rows) -> Kernel:
-        return Embedded(self.kernel.adapt(jax.vmap(self.embedding)(pilot)), self.embedding)
+    def adapt(self, pilot: Rows, *, scales: bool = True) -> Kernel:
+        kernel = self.kernel.adapt(jax.vmap(self.embedding)(pilot), scales=scales)
+        return Embedded(kernel, self.embedding)
 
 
 def count(points: Points) -> int:
     return len(jax.tree.leaves(points)[0])
 
 
-def take(points: Points, index: Array | slice) -> Points:
+def take(points: Points, index: Array | slice | int) -> Points:
     return jax.tree.map(lambda x: x[index], points)

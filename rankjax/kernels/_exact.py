@@ -17,7 +17,7 @@ from ._base import Kernel, Points, as_kernel, count, take
 # XLA reduces a tile without storing it, so tiles can exceed a block, and then use every core.
 _TILE_BLOCKS = 2
 # Below this side, the pairs that halving saves cost less than the extra operations.
-_SMALLEST_SIDE = 100
+_SMALLEST_SIDE = 200
 
 
 def _side() -> int:
@@ -112,5 +112,6 @@ def mmd2(x: Any, y: Any, kernel: Kernel | Callable) -> Float[Array, ""]:
 
 @eqx.filter_jit
 def _mmd2(x: Array, y: Array, kernel: Kernel) -> Float[Array, ""]:
+    kernel = kernel.adapt(x, scales=False)
     xs, ys = kernel.embed(x), kernel.embed(y.reshape(len(y), *x.shape[1:]))
     return within_mean(kernel, xs) + within_mean(kernel, ys) - 2 * cross_mean(kernel, xs, ys)

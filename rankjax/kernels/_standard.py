@@ -16,6 +16,8 @@ from ._base import Kernel, Points, Rows
 
 # Up to this many columns, differences are quicker than a matrix product, and exact.
 _DIRECT_COLUMNS = 3
+# Up to this many, copying the rows to put their norms in the product saves more than it costs.
+_AUGMENTED_COLUMNS = 32
 
 
 def _positive(scale: ArrayLike | None) -> Array | np.ndarray | None:
@@ -44,22 +46,21 @@ def _squared_distances(xs: Float[Array, "n d"], ys: Float[Array, "l d"]) -> Floa
     if xs.shape[1] <= _DIRECT_COLUMNS:
         squares = [(xs[:, j, None] - ys[:, j]) ** 2 for j in range(xs.shape[1])]
         return functools.reduce(jnp.add, squares)
-    # The expanded square cancels far from the origin. A median of three ignores one outlier.
-    a, b, c = jax.lax.stop_gradient((xs[0], xs[len(xs) // 2], xs[-1]))
-    centre = jnp.clip(a, jnp.minimum(b, c), jnp.maximum(b, c))
-    xs, ys = xs - centre, ys - centre
     # Slightly small norms let rounding land below zero, so that equal rows are 0 apart.
     shrink = 1 - 4 * jnp.finfo(xs.dtype).eps
-    x2, y2 = (shrink * jnp.sum(rows**2, axis=1, keepdims=True) for rows in (xs, ys))
-    left = jnp.hstack([-2 * xs, x2, jnp.ones_like(x2)])
-    right = jnp.hstack([ys, jnp.ones_like(y2), y2])
-    return jnp.maximum(dot(left, right.T), 0)
+    x2, y2 = (shrink * jnp.sum(rows**2, axis=1) for rows in (xs, ys))
+    if xs.shape[1] > _AUGMENTED_COLUMNS:
+        return jnp.maximum(x2[:, None] + y2 - 2 * dot(xs, ys.T), 0)
+    left = jnp.column_stack([-2 * xs, x2, jnp.ones_like(x2)])
+    return jnp.maximum(dot(left, jnp.column_stack([ys, jnp.ones_like(y2), y2]).T), 0)
 
 
 class _Radial(Kernel):
     """A function of the squared distance in units of the bandwidth."""
 
     bandwidth: Array | np.ndarray | None = eqx.field(default=None, converter=_positive)
+    # It changes no distance, but the expanded square would cancel far from the origin.
+    centre: Array | float = 0.0
 
     @abc.abstractmethod
     def profile(self, squared: Array) -> Array: ...
@@ -70,7 +71,7 @@ class _Radial(Kernel):
             raise ValueError(
                 f"Outside a RankTest, `{name}` needs an explicit bandwidth, such as `{name}(1.0)`."
             )
-        return _divide(rows, self.bandwidth)
+        return _divide(rows - self.centre, self.bandwidth)
 
     def pair(self, x: Points, y: Points) -> Float[Array, ""]:
         return self.profile(jnp.sum((x - y) ** 2))
@@ -81,8 +82,12 @@ class _Radial(Kernel):
     def diagonal(self, xs: Points) -> Float[Array, " n"]:
         return self.profile(jnp.zeros(len(xs), xs.dtype))
 
-    def adapt(self, pilot: Rows) -> Kernel:
-        return self if self.bandwidth is not None else type(self)(_column_scales(pilot))
+    def adapt(self, pilot: Rows, *, scales: bool = True) -> Kernel:
+        # A median of three ignores one outlier, and needs no sort.
+        a, b, c = jax.lax.stop_gradient((pilot[0], pilot[len(pilot) // 2], pilot[-1]))
+        centre = jnp.clip(a, jnp.minimum(b, c), jnp.maximum(b, c))
+        bandwidth = _column_scales(pilot) if scales and self.bandwidth is None else self.bandwidth
+        return type(self)(bandwidth, centre)
 
 
 class Gaussian(_Radial):
@@ -114,7 +119,8 @@ class Energy(_Radial):
     """-|x - y| / h, whose MMD² is the energy distance. In `mmd2`, h defaults to 1."""
 
     def embed(self, rows: Rows) -> Points:
-        return _divide(rows, np.ones(1, rows.dtype) if self.bandwidth is None else self.bandwidth)
+        scale = np.ones(1, rows.dtype) if self.bandwidth is None else self.bandwidth
+        return _divide(rows - self.centre, scale)
 
     def profile(self, squared: Array) -> Array:
         return -safe_sqrt(squared)
@@ -138,7 +144,7 @@ class Polynomial(Kernel):
     def pair(self, x: Points, y: Points) -> Float[Array, ""]:
         return (1 + dot(x, y)) ** self.degree
 
-    def adapt(self, pilot: Rows) -> Kernel:
-        if self.bandwidth is not None:
+    def adapt(self, pilot: Rows, *, scales: bool = True) -> Kernel:
+        if self.bandwidth is not None or not scales:
             return self
         return Polynomial(self.degree, _column_scales(pilot), pilot.mean(0).reshape(-1))

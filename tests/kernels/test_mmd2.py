@@ -56,8 +56,9 @@ def test_tiles_cover_each_pair_once():
     assert rj.mmd2(x, y, kernel) == pytest.approx(oracle(gram, x, y), abs=2e-6)
 
 
-def test_far_from_the_origin():
-    x, y = samples(20, 20, 6)
+@pytest.mark.parametrize("columns", [6, 40])
+def test_far_from_the_origin(columns):
+    x, y = (rows / 3 for rows in samples(20, 20, columns))
     kernel, gram = ORACLES["gaussian"]
     assert rj.mmd2(x + 1e4, y + 1e4, kernel) == pytest.approx(oracle(gram, x, y), abs=1e-3)
 
