@@ -21,19 +21,20 @@ CASES = {
 
 def coverage_row(label):
     name, budget = CASES[label]
-    problem, covered, widths, missed, rejected, simulations = PROBLEMS[name], [], [], 0, 0, []
+    problem, covered, widths, missed, rejected, simulations = PROBLEMS[name], [], [], [], 0, []
     for seed in range(REPEATS):
         result = problem.infer(seed, budget=budget)
         covered.append([problem.truth[p] in result.intervals[p] for p in problem.truth])
         widths.append([np.nan_to_num(result.intervals[p].width) for p in problem.truth])
         # Projections over-cover, which could hide a weak search. This count cannot.
-        missed += any(
+        missed += [seed] * any(
             not inside and bool(result.test.aimed(p).accepts(problem.truth))
             for p, inside in zip(problem.truth, covered[-1], strict=True)
         )
         rejected += result.fit_p_value <= 0.05
         simulations.append(result.simulations)
     shares, medians = 100 * np.mean(covered, 0), np.median(widths, 0)
+    missed = f"{len(missed)} (data sets {missed})" if missed else 0
     return label, shares, missed, medians, 100 * rejected / REPEATS, int(np.median(simulations))
 
 

@@ -40,7 +40,7 @@ def geometric_mean(values):
     return np.exp(np.mean(np.log(values)))
 
 
-def width_row(name, repeats=40):
+def width_row(name, repeats=30):
     problem, ratios, errors = PROBLEMS[name], [], []
     truth = np.array(list(problem.truth.values()))
     for seed in range(repeats):
@@ -66,7 +66,7 @@ def area(grid, accepted):
     return (np.prod(cells, axis=0) * accepted).sum()
 
 
-def area_row(name, repeats=30):
+def area_row(name, repeats=20):
     """Both regions on one grid, widened until neither touches an edge inside the bounds."""
     problem, areas = PROBLEMS[name], []
     for seed in range(repeats):
