@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from ._core import keys, limits
 from ._core.arrays import sort, stop_gradient, tangent_only
 from ._core.bounds import Bounds, BoundsLike
+from ._core.captured import fingerprint
 from ._core.data import as_data
 from ._core.parameters import Parameters
 from ._core.quantity import Of, Quantity
@@ -70,6 +71,7 @@ class RankTest(eqx.Module):
     statistic: AbstractStatistic
     m: int = eqx.field(static=True)
     _draws: Draws | None = eqx.field(repr=False)
+    _captured: str = eqx.field(static=True, repr=False)
 
     def __init__(
         self,
@@ -93,6 +95,9 @@ class RankTest(eqx.Module):
                 f"`statistic` must be one such as `rj.MMD()`, not {statistic!r}. "
                 "Wrap your own function in `rj.Statistic`."
             )
+        self._captured = fingerprint((simulate, statistic))
+        if not isinstance(simulate, Hashable):  # such as a plain dataclass; `jit` needs a hash
+            simulate = functools.partial(simulate)
         self.simulate, self.data, self.statistic = simulate, as_data(data), statistic
         self.bounds = bounds if bounds is None or isinstance(bounds, Bounds) else Bounds(bounds)
         self.key, self._draws = keys.as_key(key), None

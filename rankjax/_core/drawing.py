@@ -37,6 +37,10 @@ def label(ax: Axes, coordinates: dict[str, np.ndarray]) -> None:
         getattr(ax, f"set_{which}label")(name.replace("$", r"\$"))
         if _is_logarithmic(values):
             getattr(ax, f"set_{which}scale")("log")
+            axis, narrow = getattr(ax, f"{which}axis"), values.max() < 300 * values.min()
+            axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if narrow else (1,)))
+            axis.set_major_formatter(ticker.FormatStrFormatter("%g"))
+            axis.set_minor_formatter(ticker.NullFormatter())
         else:
             getattr(ax, f"{which}axis").set_major_locator(ticker.MaxNLocator(4))
 
@@ -152,6 +156,7 @@ def rank_histogram(ranks: np.ndarray, m: int, ax: Axes | None, bins: int = 20) -
     ax.stairs(high, edges, baseline=low, fill=True, color=GREY, alpha=0.35, label="95% band")
     ax.stairs(counts, edges, color=BLUE, linewidth=2, label="ranks")
     ax.set(xlabel=f"rank of {m}", ylabel="data sets", ylim=(0, None))
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))
     ax.legend(loc="lower center", ncols=2, frameon=False)
     return ax
 

@@ -86,6 +86,8 @@ class Parameters(eqx.Module):
 
     def result(self, vector: np.ndarray) -> PyTree:
         """The theta to hand back for a vector, or for a stack of them."""
+        if self.bounds is not None:
+            vector = np.clip(vector, self.bounds.inner_low, self.bounds.inner_high)
         moved = self.at(vector)
         return dataclasses.replace(moved, free=jax.device_put(moved.free)).unpack()
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from .captured import fingerprint
 from .parameters import Parameters, unknown_name
 
 Of = str | Callable[[PyTree], Any]
@@ -21,10 +22,12 @@ class Quantity(eqx.Module):
     """A parameter's name, or a function of theta in JAX or in plain Python."""
 
     of: Of
+    _captured: str = eqx.field(static=True)
 
-    def __check_init__(self) -> None:
-        if not (isinstance(self.of, str) or callable(self.of)):
-            raise TypeError(f"Expected a parameter's name or a function of theta, not {self.of!r}.")
+    def __init__(self, of: Of) -> None:
+        if not (isinstance(of, str) or callable(of)):
+            raise TypeError(f"Expected a parameter's name or a function of theta, not {of!r}.")
+        self.of, self._captured = of, fingerprint(of)
 
     def index(self, theta: Parameters) -> int | None:
         """Its place in the parameter vector, if it is a parameter."""

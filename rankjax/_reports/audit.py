@@ -114,6 +114,8 @@ def audit(
             results.append(infer(simulate, data, bounds, key=seed, **options).intervals)
             bar.update()
     x = truth.host_vector()
+    if test.bounds is not None:  # rounding can put a truth on a bound just outside it
+        x = np.clip(x, test.bounds.low, test.bounds.high)
     values = dict(zip(truth.names(), x, strict=True))
     values |= {
         name: Quantity(fn).on_host(truth)[0](x[None])[0] for name, fn in (derived or {}).items()

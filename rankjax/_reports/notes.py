@@ -74,6 +74,10 @@ def write_notes(
             f"The model also fits in a separate place ({_describe(found, pieces[0])}), as when "
             "labels can swap. The intervals span all the pieces, so they are wide."
         )
+    if open_ended := [names[j] for j in np.flatnonzero(~land.chart.closed)]:
+        notes.append(
+            f"For {_listed(open_ended)}, with open bounds, only pieces near `init` were sought."
+        )
     if met := [name for name, interval in intervals.items() if interval.at_bound]:
         notes.append(f"* A bound, not the data, sets this end of the interval for {_listed(met)}.")
     if any(interval.approximate for interval in intervals.values()):

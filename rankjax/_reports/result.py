@@ -63,6 +63,8 @@ class Inference:
         fit = "Fit: not testable, as the parameters use up all the features."
         if self.fit_p_value is not None:
             verdict = "the model does not fit" if self.fit_p_value <= 0.05 else "no sign of misfit"
+            if self.test.m < 20:
+                verdict = "but m is too small to show misfit"
             fit = f"Fit: p = {self.fit_p_value:.2g} (approximate), {verdict}."
         return [
             fit,

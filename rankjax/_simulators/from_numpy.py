@@ -17,8 +17,7 @@ from .._core.keys import as_key
 from .._core.limits import check_count
 
 Call = tuple[list[int] | None, PyTree]
-# Fewer calls than this can agree by chance.
-_CALLS_TO_JUDGE = 8
+_FROZEN_THETAS = 10
 _POLL_SECONDS = 0.2
 
 
@@ -43,7 +42,9 @@ def _run_calls(
             raise KeyboardInterrupt
         rng = _WatchedGenerator(np.random.PCG64(seed))
         try:
-            results.append((np.array(fn(rng, theta, n), float, ndmin=1), rng.used))
+            if (data_set := fn(rng, theta, n)) is None:
+                raise TypeError("The simulator returned None; it must return the data set.")
+            results.append((np.array(data_set, float, ndmin=1), rng.used))
         except Exception as error:
             error.add_note(f"The simulator was called with theta = {_plain(theta)}")
             raise
@@ -64,6 +65,8 @@ class NumpySimulator:
 
     def __init__(self, fn: Callable, executor: Executor | None, seeded: bool, tasks: int) -> None:
         self.fn, self.executor, self.seeded, self.tasks = fn, executor, seeded, tasks
+        # The thetas at which all replicates were equal, until some differ.
+        self._frozen: set[str] | None = set()
         self._lock = threading.RLock()
         self._stop = threading.Event()
         self._errors: list[BaseException] | None = None
@@ -142,28 +145,31 @@ class NumpySimulator:
             for slot, (data_set, _) in zip(result, outputs, strict=True):
                 check_shape(data_set.shape, slot.shape)
                 slot[...] = data_set.reshape(slot.shape)
-        if len(calls) >= _CALLS_TO_JUDGE and not any(used for _, used in outputs):
-            self._check_noise(result, calls)
+        self._check_noise(result, calls, any(used for _, used in outputs))
 
-    def _check_noise(self, result: np.ndarray, calls: list[Call]) -> None:
-        """Judges a batch that never touched its generators, by the calls that share a theta."""
+    def _check_noise(self, result: np.ndarray, calls: list[Call], used: bool) -> None:
+        """Judges a batch by the calls that share its first theta."""
+        if used and self._frozen is None:
+            return
         first = repr(_plain(calls[0][1]))
         replicates = result[[repr(_plain(theta)) == first for _, theta in calls]]
-        # A shortcut such as `if p == 0: return zeros` is a model that is constant at one theta.
-        if len(replicates) < _CALLS_TO_JUDGE or not np.nan_to_num(replicates).any():
+        if len(replicates) < 2 or not np.isfinite(replicates).all():
             return
-        if np.all(replicates == replicates[0]):
-            if np.all(replicates == 1):
-                return
-            raise ValueError(
-                "The simulator ignores its `rng`: all replicates are equal, so the guarantee is "
-                "void. Draw every random number from `rng`, and fix no seed inside."
-            )
-        if self.seeded:
-            raise ValueError(
-                "The simulator draws its noise from somewhere other than `rng`, so `key` cannot "
-                "fix the result. Draw from `rng`, or say `from_numpy(..., seeded=False)`."
-            )
+        if np.any(replicates != replicates[0]):
+            self._frozen = None
+            if self.seeded and not used:
+                raise ValueError(
+                    "The simulator draws its noise from somewhere other than `rng`, so `key` "
+                    "cannot fix the result. Draw from `rng`, or pass `seeded=False`."
+                )
+        elif self._frozen is not None and not np.isin(replicates, (0, 1)).all():
+            # A model may be constant at one theta, such as a scale of 0, but not at many.
+            self._frozen.add(first)
+            if not used or len(self._frozen) >= _FROZEN_THETAS:
+                raise ValueError(
+                    "The simulator ignores its `rng`: all replicates are equal, so the guarantee "
+                    "is void. Draw every random number from `rng`, and fix no seed inside."
+                )
 
     def _run(
         self, calls: list[Call], n: int, stop: threading.Event | None = None

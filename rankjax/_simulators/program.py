@@ -81,6 +81,11 @@ def call(simulate: Simulator, key: PRNGKeyArray, theta: PyTree, n: int) -> Array
     except Exception as error:
         if type(error).__name__ == "TraceContextError":
             raise ValueError(_OWN_RNG) from error
+        if "Shapes must be 1D sequences of concrete values" in str(error):
+            raise TypeError(
+                "A shape in the simulator is traced. Shapes may depend on n but not on theta, and "
+                "the simulator needs no `jax.jit` of its own, which would trace n."
+            ) from None
         traced = jax.errors.JAXTypeError | jax.errors.JAXIndexError
         if isinstance(error, traced) or _blames_tracer(error):
             raise TypeError(
@@ -91,9 +96,10 @@ def call(simulate: Simulator, key: PRNGKeyArray, theta: PyTree, n: int) -> Array
         raise
     if any(old is not new for old, new in zip(counts, networks.rng_counts(theta), strict=False)):
         raise ValueError(_OWN_RNG)
-    if output is None or isinstance(output, dict) or jnp.iscomplexobj(jnp.asarray(output)):
+    if output is None or isinstance(output, dict | tuple) or jnp.iscomplexobj(jnp.asarray(output)):
         raise TypeError(
-            f"The simulator must return one real array, shaped like the data, not {output!r}."
+            f"The simulator must return one real array, shaped like the data, not {output!r}. "
+            "Join columns with `jnp.column_stack`."
         )
     return jnp.atleast_1d(jnp.asarray(output, float))
 
@@ -122,8 +128,12 @@ def _check_repeatable(first: Any, second: Any) -> None:
     """Noise from `np.random` is frozen into the trace, and differs between two traces."""
 
     def constants(closed: Any) -> list[Any]:
-        inputs = [var for equation in closed.jaxpr.eqns for var in equation.invars]
-        values = [*closed.consts, *(var.val for var in inputs if not _is_variable(var))]
+        values, pending = list(closed.consts), [closed.jaxpr]
+        while pending:
+            jaxpr = pending.pop()
+            pending += jax.extend.core.subjaxprs(jaxpr)
+            inputs = [var for equation in jaxpr.eqns for var in equation.invars]
+            values += [var.val for var in inputs if not _is_variable(var)]
         return [
             value
             for value in values

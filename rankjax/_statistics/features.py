@@ -43,8 +43,12 @@ def _squash(x: Array, limit: float = _SQUASH) -> Array:
     return limit * _step(x / limit)
 
 
-def _centre(x: Float[Array, "d n"]) -> Float[Array, " d"]:
-    return quantiles(x[:, :_CENTRE_ROWS], np.array([0.5]))[:, 0]
+def _centre_and_scale(x: Float[Array, "d n"]) -> tuple[Float[Array, "d 1"], Float[Array, "d 1"]]:
+    """The median, and the spread, unless tails such as a wide lognormal's have run off with it."""
+    few, half = x[:, :_CENTRE_ROWS], np.array([0.5])
+    centre = quantiles(few, half)
+    deviation = positive_or(quantiles(jnp.abs(few - centre), half), jnp.inf)
+    return centre, jnp.minimum(spread(x)[:, None], 10 * deviation)
 
 
 def lagged(data_set: Array, lags: int) -> Float[Array, "width rows"]:
@@ -139,7 +143,7 @@ class Residuals(eqx.Module):
             first = design.width - design.columns
             self.order = jnp.append(jnp.arange(first), first + jnp.argsort(~fixed, stable=True))
             rows = rows[self.order]
-        self.centre, self.scale = _centre(rows)[:, None], spread(rows)[:, None]
+        self.centre, self.scale = _centre_and_scale(rows)
         if design.width > 1:
             z = self._standardise(rows)
             # Heavy tails must not decide the regression.
@@ -266,7 +270,7 @@ class SummaryFeatures(eqx.Module):
     def __init__(self, summary: Callable, pilot: Float[Array, "sets n *row"]) -> None:
         self.summary = summary
         values = replace_failures(jax.vmap(lambda data_set: summarise(summary, data_set))(pilot)).T
-        self.centre, self.scale = _centre(values), spread(values)
+        self.centre, self.scale = (x[:, 0] for x in _centre_and_scale(values))
 
     def rows(self, data_set: Array, stride: int) -> Float[Array, "k 1"]:
         return self(data_set)[:, None]

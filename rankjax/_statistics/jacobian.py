@@ -37,7 +37,7 @@ def _step_limits(theta: Parameters) -> tuple[Array, Array, Array]:
     span = theta.bounds.high - theta.bounds.low
     first = jnp.where(jnp.isfinite(span), _FIRST_STEP * span, unbounded)
     # A positive parameter may be many orders of magnitude below its upper bound.
-    first = jnp.where((theta.bounds.low > 0) & (x > 0), jnp.minimum(first, 0.05 * x), first)
+    first = jnp.where((theta.bounds.low >= 0) & (x > 0), jnp.minimum(first, 0.05 * x), first)
     return first, jnp.maximum(least, theta.bounds.step), jnp.asarray(span)
 
 

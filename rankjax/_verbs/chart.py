@@ -58,7 +58,8 @@ class Chart:
         if theta.bounds is not None:
             low, high, self.step = theta.bounds.low, theta.bounds.high, theta.bounds.step
         self.stated = np.stack([low, high])
-        self.bounded = bool(np.isfinite(self.stated).all())
+        self.closed = np.isfinite(self.stated).all(0)
+        self._start = np.clip(x, low, high)
         far = _FAR * np.maximum(np.abs(x), max(1, float(np.abs(np.asarray(test.data)).max())))
         self.log = (low >= 0) & (high >= _LOG_RATIO * low) & (self.step == 0)
         unit = np.where(np.isfinite(high), high, np.where(x > 0, x, 1))
@@ -92,12 +93,16 @@ class Chart:
         return self.moving & ((u <= self.lower) | (u >= self.upper))
 
     def scatter(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """A Latin hypercube. Each logarithmic entry is as likely to be spread evenly in theta."""
+        """A Latin hypercube. Each logarithmic entry is as likely to be spread evenly in theta.
+
+        A parameter with an open end stays at its start.
+        """
         strata = rng.permuted(np.tile(np.arange(count), (self.size, 1)), axis=1).T
         shares = (strata + rng.random(strata.shape)) / count
         even = self.to_u(self.low + shares * (self.high - self.low))
         logarithmic = self.lower + shares * (self.upper - self.lower)
-        return self.snap(np.where(rng.random(shares.shape) < 0.5, even, logarithmic))
+        points = np.where(rng.random(shares.shape) < 0.5, even, logarithmic)
+        return self.snap(np.where(self.closed, points, self.to_u(self._start)))
 
     def solve(self, u: np.ndarray, matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
         """The point u + d of the space for which `matrix` d is closest to `target`."""

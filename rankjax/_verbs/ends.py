@@ -21,6 +21,9 @@ _PATIENCE, _PATIENCE_PER_PARAMETER, _LONGEST_CLIMB = 20, 15, 1500
 _HOPEFUL = 2.2
 # Above the first excess a step is corrected; above the second, later steps are shortened.
 _ASTRAY, _LOST = 1.3, 6.0
+# An end with less excess than this is no edge of the region. It is a pole if the slope there would
+# multiply the rise so far by the second number, over one radius.
+_INSIDE, _POLE = 0.7, 1000
 
 
 class End(NamedTuple):
@@ -187,7 +190,18 @@ class Climber:
         stated = np.where(gradient > 0, chart.stated[1], chart.stated[0])
         if np.isinf(stated[pressed]).any() and np.count_nonzero(gradient) == 1:
             value = np.inf
+        elif self._likely is None and top.verdict.excess[self.target.row] < _INSIDE:
+            value = value if chart.on_edge(u).any() or chart.step.any() else self._peak(top, origin)
         return End(value, bool(pressed.any()), self._likely is not None, u)
+
+    def _peak(self, top: Probe, origin: Probe) -> float:
+        """The end for a function that peaks inside the region, as |theta| and 1 / theta can."""
+        value = self._value(top.u)
+        rise = value - self._value(origin.u)
+        if self._extent(top) > _POLE * rise > 0:
+            return np.inf
+        padded = value + _OUTWARD * rise
+        return min(padded, 0.0) if value <= 0 else padded
 
     def _closed(self, u: np.ndarray) -> bool:
         """Whether the local model has the region ending near u. If not, the bound is the end."""

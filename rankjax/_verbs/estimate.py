@@ -127,13 +127,15 @@ def find_optima(
         if not fits():
             add(init)
     others = (default_starts(chart.size) if starts is None else starts) - (init is not None)
-    if chart.bounded and others and (everywhere or not fits()):
+    if chart.closed.any() and others and (everywhere or not fits()):
         tried = np.inf
         for _ in range(_ROUNDS):
             found: list[Start] = sketch.starts(others, land.rng)
             for start in found[: max(_MOST_REFINED, starts or 0)]:
                 # A later round is worth following only where it has done better.
-                if start.cost < tried and (start.cost <= sketch.rival_cost(found[0]) or not fits()):
+                if start.cost < tried and (
+                    start.cost <= sketch.rival_cost(found[0].cost) or not fits()
+                ):
                     add(start.u)
             if fits() or starts is not None or not found:
                 break
@@ -156,7 +158,13 @@ def find_optima(
         )
     # Equally good optima, such as swapped labels, keep their order: `init` comes first.
     best = min(map(_merit, optima))
-    return sorted(optima, key=lambda probe: max(_merit(probe), best + 0.05))
+    optima.sort(key=lambda probe: max(_merit(probe), best + 0.05))
+    # Where a test has little power it accepts thetas whose simulations look nothing like the data.
+    costs = [sketch.cost(p.u) if p.verdict.accepted[0] and optima[1:] else np.inf for p in optima]
+    if np.isfinite(min(costs)):
+        rival = sketch.rival_cost(min(costs))
+        optima.insert(0, optima.pop(next(i for i, cost in enumerate(costs) if cost <= rival)))
+    return optima
 
 
 def _stationary(land: Landscape, probe: Probe) -> bool:

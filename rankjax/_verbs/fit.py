@@ -111,7 +111,7 @@ def fit(
         raise ValueError("A network, and `trainable`, need `init` for the values to start from.")
     band = Band.of(test.m, min(_LEVEL, 1 - 1 / test.m))
     chart = None if network else Chart(test, theta, moving)
-    if (starts or 1) > 1 and (chart is None or not chart.bounded):
+    if (starts or 1) > 1 and (chart is None or not chart.closed.any()):
         raise ValueError("Several `starts` need finite bounds to be drawn from.")
     u = None if init is None or chart is None else chart.snap(chart.to_u(theta.host_vector()))
     if chart and optimizer is None and gradient is None and objective is None and not fresh_keys:
@@ -124,7 +124,7 @@ def fit(
         run = optimise.optimise_network(test, theta, moving, optimizer, gradient, steps, **options)
     else:
         run = optimise.optimise(test, chart, u, optimizer, gradient, steps, starts, **options)
-    estimate = theta.result(theta.at(run.x).clipped().host_vector())
+    estimate = theta.result(run.x)
     accepted, rank = test.accepts(estimate, ranks=(1, int(band.high[-1]))), int(test.rank(estimate))
     if network and not run.sloped.any():
         status = Status.NO_GRADIENT

@@ -72,7 +72,7 @@ def find_intervals(found: Survey, count: int) -> list[Interval]:
 
 def _between(low: End, high: End, level: float) -> Interval:
     flags = low.met_bound, high.met_bound, low.approximate, high.approximate
-    return Interval(low.value, high.value, level, *flags)
+    return Interval(low.value + 0.0, high.value, level, *flags)
 
 
 def _check_resolution(found: Survey) -> None:

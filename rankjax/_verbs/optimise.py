@@ -86,7 +86,7 @@ def optimise(
     lost = np.sinh(run.loss) > (0 if problem.objective == "gap" else _LOST * test.m)
     if lost and starts is None and init is not None and len(run.losses) > 3 * LEG:
         # Far from the data a kernel is flat, and the rank with it. The sketch still slopes there.
-        near = sketched(1)[0] if chart.bounded else sketch.refine(init, []).u
+        near = sketched(1)[0] if chart.closed.all() else sketch.refine(init, []).u
         again = run_from(near)
         if again.loss < run.loss:
             return again._replace(losses=run.losses + again.losses, path=run.path + again.path)

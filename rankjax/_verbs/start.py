@@ -11,6 +11,8 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from .._core.arrays import float_dtype
+from .._core.bounds import precision_error
 from .._core.data import median_deviation
 from .._core.parameters import Parameters
 from .._rank_test import RankTest, bind, trace_simulator
@@ -148,7 +150,7 @@ class Sketch:
 
     def first_steps(self, u: np.ndarray) -> np.ndarray:
         chart = self.chart
-        size = np.where(np.isfinite(chart.stated).all(0), chart.span, np.maximum(np.abs(u), 1))
+        size = np.where(chart.closed, chart.span, np.maximum(np.abs(u), 1))
         return np.where(chart.log, 0.1, 0.01 * size)
 
     def units(self, u: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:
@@ -192,10 +194,12 @@ class Sketch:
         """u with two like parameters swapped, or one negated: where a symmetry would put a twin."""
         chart, points = self.chart, [u]
         for i, j in itertools.combinations(range(chart.size), 2):
-            if np.array_equal(chart.stated[:, i], chart.stated[:, j]):
+            if chart.closed[i] and np.array_equal(chart.stated[:, i], chart.stated[:, j]):
                 points.append(u.copy())
                 points[-1][[i, j]] = u[[j, i]]
-        flips = u * (1 - 2 * np.eye(chart.size)[~chart.log & (chart.lower < -np.abs(u))])
+        # Not an open parameter, which may be a scale that the user takes to be positive.
+        signed = chart.closed & ~chart.log & (chart.lower < -np.abs(u))
+        flips = u * (1 - 2 * np.eye(chart.size)[signed])
         return chart.snap(np.vstack([*points, flips])[1:])
 
     def starts(self, count: int, rng: np.random.Generator) -> list[Start]:
@@ -222,16 +226,26 @@ class Sketch:
                 "the bounds. Narrow the bounds, or give an `init` where it works."
             )
         for _ in range(2):  # three components need two swaps to reach every order
-            rivals = [start for start in found if start.cost < self.rival_cost(found[0])][:3]
+            rivals = [start for start in found if start.cost < self.rival_cost(found[0].cost)][:3]
             mirrors = [self._mirrors(start.u) for start in rivals if id(start) not in mirrored]
             mirrored.update(map(id, rivals))
             descend_from(np.vstack([np.empty((0, self.chart.size)), *mirrors]), count // 2)
         return found
 
-    def rival_cost(self, best: Start) -> float:
+    def rival_cost(self, best: float) -> float:
         """Twice the best, plus what sampling noise can leave. Worse starts are a last resort."""
         assert self._target is not None
-        return 2 * best.cost + 4 * len(self._target) / self._observed.shape[2]
+        return 2 * best + 4 * len(self._target) / self._observed.shape[2]
+
+    def check_resolution(self, u: np.ndarray) -> None:
+        """Refuses simulations whose noise is lost in rounding, as on top of large timestamps."""
+        stack = self._draw(u) if self.affords(1) else []
+        if len(stack) < 2 or len(np.unique(stack[0])) < 3:
+            return
+        rounding = np.finfo(float_dtype()).eps * np.abs(stack[0])
+        exact = np.all(stack % 1 == 0) and rounding.max() < 1  # counts
+        if not exact and np.all(np.ptp(stack, axis=0) <= 4 * rounding):
+            raise precision_error("At the best fit, the simulations' noise is lost in rounding")
 
     def cost(self, u: np.ndarray) -> float:
         return _cost(self.residuals(u[None])[0]) if self.affords(1) else np.inf

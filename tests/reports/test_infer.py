@@ -9,7 +9,7 @@ from scipy import stats
 
 import rankjax as rj
 from rankjax import models
-from tests.common import BOUNDS, DATA, NORMAL, OFF_CENTRE, TRUTH, normal_result, sum_of_two
+from tests.common import BOUNDS, DATA, FLOAT64, NORMAL, OFF_CENTRE, TRUTH, normal_result, sum_of_two
 
 POISSON = models.Poisson()
 
@@ -82,6 +82,36 @@ def test_derived_quantities_in_jax_or_plain_python():
     assert tuple(result.intervals["log"]) == pytest.approx(np.log(scale), abs=0.005)
     with pytest.raises(ValueError, match="already"):
         infer(derived={"loc": derived["log"]})
+
+
+def test_functions_that_peak_inside_the_region():
+    derived = {"size": lambda t: abs(t["loc"]), "inverse": lambda t: 1 / t["loc"]}
+    intervals = infer(DATA - DATA.mean() + 0.1, derived=derived).intervals
+    assert intervals["size"].low == 0
+    assert tuple(intervals["inverse"]) == (-np.inf, np.inf)
+    with pytest.raises(ValueError, match="NaN at the estimate"):
+        infer(derived={"log": lambda t: jnp.log(-t["loc"])})
+
+
+def test_one_open_bound_does_not_hide_another_piece():
+    def squared(key, theta, n):
+        return NORMAL(key, theta | {"loc": theta["loc"] ** 2}, n)
+
+    bounds, statistic = {"loc": (-10, 10), "scale": (0, np.inf)}, rj.MMD()
+    result = infer(DATA + 8, bounds, squared, init=TRUTH, statistic=statistic)
+    assert -3 in result.intervals["loc"] and 3 in result.intervals["loc"]
+
+
+@pytest.mark.skipif(FLOAT64, reason="float64 holds these times")
+def test_noise_that_is_lost_on_top_of_timestamps():
+    times = 1.7e9 + 604_800.0 * np.arange(50)
+    with pytest.raises(ValueError, match="jax_enable_x64"):
+        infer(times + DATA, simulate=lambda *args: times + NORMAL(*args), statistic=rj.MMD())
+
+
+def test_a_truth_on_a_bound_is_covered():
+    audit = rj.audit(NORMAL, TRUTH | {"scale": 0.01}, 50, BOUNDS, key=0, repeats=100, intervals=4)
+    assert audit.interval_coverage["scale"] >= 0.75
 
 
 def test_bounds_that_are_met():

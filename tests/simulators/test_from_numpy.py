@@ -87,6 +87,15 @@ def test_broken_simulators(fn, message):
         variables(fn=fn)
 
 
+def test_an_outside_program_that_ignores_the_seed_it_is_given():
+    def program(rng, theta, n):
+        rng.integers(2**31)
+        return numpy_normal(np.random.default_rng(0), theta, n)
+
+    with pytest.raises(ValueError, match="all replicates are equal"):
+        rj.infer(rj.from_numpy(program), DATA, BOUNDS, key=0)
+
+
 def test_a_constant_theta_is_fine():
     test = quick_test(simulate=rj.from_numpy(lambda rng, t, n: 3 + rng.binomial(1, 0, n)))
     assert test.rank(TRUTH) == 1

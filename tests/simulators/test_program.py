@@ -1,3 +1,4 @@
+import dataclasses
 import random
 
 import jax
@@ -20,6 +21,13 @@ from tests.common import BOUNDS, DATA, NORMAL, TRUTH, numpy_normal, quick_test
         (lambda k, t, n: t["loc"] + np.random.randn(n), ValueError, "np.random"),
         (lambda k, t, n: NORMAL(k, t, n) + np.random.randn(n), ValueError, "np.random"),
         (lambda k, t, n: NORMAL(k, t, n) + random.random(), ValueError, "np.random"),
+        (
+            lambda k, t, n: jax.lax.map(lambda x: x + np.random.normal(), NORMAL(k, t, n)),
+            ValueError,
+            "np.random",
+        ),
+        (jax.jit(NORMAL), TypeError, "no `jax.jit`"),
+        (lambda k, t, n: (jnp.ones((n, 2)), NORMAL(k, t, n)), TypeError, "column_stack"),
         (numpy_normal, TypeError, "from_numpy"),
         (lambda k, t, n: np.random.normal(t["loc"], t["scale"], n), TypeError, "from_numpy"),
         (lambda k, t, n: np.random.default_rng(k).normal(size=n), TypeError, "from_numpy"),
@@ -58,6 +66,28 @@ def test_a_callable_pytree_is_traced_and_not_compiled_in(compilations):
     ranks.append(quick_test(simulate=far).rank(TRUTH))
     assert compilations == []
     assert ranks[0] > ranks[1] == 1
+
+
+def test_a_captured_array_that_changes_is_not_served_from_the_cache():
+    shift = np.zeros(50)
+
+    def simulate(key, theta, n):
+        return NORMAL(key, theta, n) + shift
+
+    assert quick_test(simulate=simulate).rank(TRUTH) > 1
+    shift = np.full(50, 30.0)
+    assert quick_test(simulate=simulate).rank(TRUTH) == 1
+
+
+def test_a_plain_dataclass_is_a_simulator():
+    @dataclasses.dataclass
+    class Model:
+        shift: float
+
+        def __call__(self, key, theta, n):
+            return NORMAL(key, theta, n) + self.shift
+
+    assert quick_test(simulate=Model(0.0)).rank(TRUTH) == quick_test().rank(TRUTH)
 
 
 def test_from_noise():

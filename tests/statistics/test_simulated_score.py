@@ -53,6 +53,13 @@ def test_rounding_does_not_decide_a_tie(statistic):
     assert constant.rank({"p": 0.0}) == 200
 
 
+def test_it_keeps_its_power_under_very_heavy_tails():
+    test = rj.RankTest(lambda *args: jnp.exp(NORMAL(*args)), np.exp(DATA / 2), key=0, m=100)
+    assert test.accepts({"loc": 0.5, "scale": 1.0})
+    for loc, scale in [(0.0, 8.0), (0.0, 19.0), (-20.0, 19.0), (20.0, 15.0)]:
+        assert not test.accepts({"loc": loc, "scale": scale})
+
+
 def test_lags_tell_phi_from_minus_phi():
     model, theta = rj.models.ARIMA(), {"ar": 0.6, "scale": 1.0}
     test = rj.RankTest(model, model(jax.random.key(0), theta, 100), key=0, m=100)
