@@ -3,7 +3,7 @@
 import numpy as np
 
 import rankjax as rj
-from rankjax._rank_test import keep_noise
+from rankjax._test.evaluation import keep_noise
 
 from .problems import PROBLEMS
 from .report import table

@@ -17,7 +17,7 @@ def prepared_test(m, n, d, method="auto", reference="shared", adaptive=False):
     import jax
 
     import rankjax as rj
-    from rankjax._rank_test import keep_noise
+    from rankjax._test.evaluation import keep_noise
 
     def simulate(key, theta, n):
         return theta["shift"] + jax.random.normal(key, (n, d))

@@ -5,7 +5,6 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from . import kernels, models, theory
-from ._rank_test import RankTest
 from ._reports.audit import Audit, audit
 from ._reports.infer import infer
 from ._reports.result import Inference
@@ -15,6 +14,7 @@ from ._statistics.custom import Statistic
 from ._statistics.mmd import MMD
 from ._statistics.score import Score
 from ._statistics.simulated_score import SimulatedScore
+from ._test.rank_test import RankTest
 from ._verbs.fit import Fit, Status, fit
 from ._verbs.interval import Interval, interval
 from ._verbs.rashomon import prediction_range, rashomon_set

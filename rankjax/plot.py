@@ -14,8 +14,8 @@ from matplotlib.axes import Axes
 
 from ._core import drawing
 from ._core.ranks import Band, Ranking
-from ._rank_test import RankTest
 from ._reports.audit import Audit
+from ._test.rank_test import RankTest
 from ._verbs.fit import Fit
 from ._verbs.grid import on_grid, read_grid
 from ._verbs.region import Region

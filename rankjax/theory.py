@@ -18,11 +18,12 @@ from ._core import keys as _keys
 from ._core.data import as_data
 from ._core.limits import check_count
 from ._core.ranks import Band
-from ._rank_test import RankTest, ranking_at, replace
 from ._reports.repeats import repeat_test, with_blank_data
 from ._simulators.program import Simulator
 from ._statistics.base import AbstractStatistic
 from ._statistics.mmd import MMD
+from ._test.calls import replace
+from ._test.rank_test import RankTest, ranking_at
 from .kernels._base import Kernel, as_kernel
 from .kernels._exact import cross_mean, within_mean
 

@@ -11,7 +11,7 @@ LAYERS = [
     ["_core"],
     ["kernels", "_simulators"],
     ["_statistics", "models"],
-    ["_rank_test"],
+    ["_test"],
     ["_verbs"],
     ["_reports"],
     ["plot", "theory"],

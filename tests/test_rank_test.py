@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rankjax as rj
-from rankjax._rank_test import keep_noise
+from rankjax._test.evaluation import keep_noise
 from tests.common import BOUNDS, DATA, FALSE_ALARM, NORMAL, TRUTH, quick_test, uniformity
 
 

@@ -40,7 +40,7 @@ def fingerprint(functions: PyTree) -> str:
 
 def _is_data(leaf: Any) -> bool:
     if isinstance(leaf, jax.Array):
-        keyed = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        keyed = jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key)
         return not (keyed or isinstance(leaf, jax.core.Tracer) or leaf.is_deleted())
     return hasattr(type(leaf), "__array__")
 

@@ -14,9 +14,10 @@ from .._core.limits import check_count
 from .._core.quantity import Quantity
 from .._core.ranks import Band
 from .._core.terminal import progress
-from .._rank_test import RankTest, bind
 from .._simulators.program import Simulator
 from .._statistics.base import AbstractStatistic
+from .._test.calls import bind
+from .._test.rank_test import RankTest
 from .._verbs.chart import starting_point
 from .infer import infer
 from .repeats import draw_repeat, repeat_test, with_blank_data

@@ -6,8 +6,10 @@ import numpy as np
 
 from .._core.parameters import Parameters
 from .._core.ranks import least_m
-from .._rank_test import RankTest, replace, sizes_of
 from .._statistics.simulated_score import SimulatedScore
+from .._test.calls import replace
+from .._test.evaluation import sizes_of
+from .._test.rank_test import RankTest
 from .._verbs.landscape import START_SHARE
 
 # Ranks for the estimate, and for each end with the smallest test and with the full one. A noisy

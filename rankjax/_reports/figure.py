@@ -11,8 +11,10 @@ from matplotlib.figure import Figure
 
 from .._core import drawing, keys
 from .._core.parameters import Parameters
-from .._rank_test import RankTest, run, trace_simulator
 from .._simulators.simulations import Simulations
+from .._test.calls import run
+from .._test.evaluation import trace_simulator
+from .._test.rank_test import RankTest
 from .._verbs.region import region
 
 _SIMULATED, _MOST_COLUMNS = 20, 3

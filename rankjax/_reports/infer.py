@@ -13,10 +13,11 @@ from .._core.keys import KeyLike
 from .._core.limits import check_count
 from .._core.quantity import Quantity
 from .._core.ranks import Band
-from .._rank_test import RankTest, sizes_of
 from .._simulators.program import Simulator
 from .._statistics.base import AbstractStatistic
 from .._statistics.simulated_score import SimulatedScore
+from .._test.evaluation import sizes_of
+from .._test.rank_test import RankTest
 from .._verbs.chart import starting_point
 from .._verbs.interval import find_intervals
 from .._verbs.region import cloud_region

@@ -8,9 +8,11 @@ from .._core import keys
 from .._core.arrays import float_dtype
 from .._core.parameters import Parameters
 from .._core.ranks import Band
-from .._rank_test import Evaluation, RankTest, bind, replace, trace_simulator
 from .._simulators.from_numpy import NumpySimulator
 from .._simulators.program import call
+from .._test.calls import bind, replace
+from .._test.evaluation import Evaluation, trace_simulator
+from .._test.rank_test import RankTest
 from .._verbs.grid import in_chunks, map_tests, work_of
 
 

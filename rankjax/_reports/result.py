@@ -9,7 +9,7 @@ from typing import Any
 from jaxtyping import PyTree
 
 from .._core.terminal import import_extra
-from .._rank_test import RankTest
+from .._test.rank_test import RankTest
 from .._verbs.interval import Interval
 from .._verbs.region import Region
 

@@ -8,7 +8,7 @@ from jaxtyping import PyTree
 from .._core import limits
 from .._core.arrays import is_traced
 from .._core.parameters import Parameters
-from .._rank_test import RankTest
+from .._test.rank_test import RankTest
 
 _LOG_RATIO = 50
 # A bound at 0 gets log(theta + this share of its range), so that 0 itself is within reach.
@@ -58,7 +58,7 @@ class Chart:
         if theta.bounds is not None:
             low, high, self.step = theta.bounds.low, theta.bounds.high, theta.bounds.step
         self.stated = np.stack([low, high])
-        self.closed = np.isfinite(self.stated).all(0)
+        self.closed = np.isfinite(low) & np.isfinite(high)
         self._start = np.clip(x, low, high)
         far = _FAR * np.maximum(np.abs(x), max(1, float(np.abs(np.asarray(test.data)).max())))
         self.log = (low >= 0) & (high >= _LOG_RATIO * low) & (self.step == 0)

@@ -12,8 +12,10 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from .._core.arrays import dot, positive_or, stop_gradient, tangent_only
 from .._core.parameters import Parameters
-from .._rank_test import Evaluation, RankTest, objective_of, replace
 from .._statistics.simulated_score import SimulatedScore
+from .._test.calls import replace
+from .._test.evaluation import Evaluation, objective_of
+from .._test.rank_test import RankTest
 from .spsa import SPSA
 
 Vector = Array | np.ndarray

@@ -31,7 +31,6 @@ class End(NamedTuple):
     met_bound: bool
     # Whether a model of the test decided it, because the budget ran out.
     approximate: bool
-    u: np.ndarray
 
 
 def negated(target: Target) -> Target:
@@ -192,13 +191,13 @@ class Climber:
             value = np.inf
         elif self._likely is None and top.verdict.excess[self.target.row] < _INSIDE:
             value = value if chart.on_edge(u).any() or chart.step.any() else self._peak(top, origin)
-        return End(value, bool(pressed.any()), self._likely is not None, u)
+        return End(value, bool(pressed.any()), self._likely is not None)
 
     def _peak(self, top: Probe, origin: Probe) -> float:
         """The end for a function that peaks inside the region, as |theta| and 1 / theta can."""
         value = self._value(top.u)
         rise = value - self._value(origin.u)
-        if self._extent(top) > _POLE * rise > 0:
+        if self._extent(top) > _POLE * max(rise, self._extent(origin)) > 0:
             return np.inf
         padded = value + _OUTWARD * rise
         return min(padded, 0.0) if value <= 0 else padded

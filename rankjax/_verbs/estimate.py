@@ -84,11 +84,11 @@ def _simplex(land: Landscape, probe: Probe, probes: float) -> Probe:
     return best
 
 
-def refine(land: Landscape, u: np.ndarray, probes: float = np.inf) -> Probe:
+def _refine(land: Landscape, u: np.ndarray, probes: float = np.inf) -> Probe:
     return (_score if land.guided else _simplex)(land, land.probe(u), probes)
 
 
-def same_piece(land: Landscape, centre: Probe, u: np.ndarray) -> bool:
+def _same_piece(land: Landscape, centre: Probe, u: np.ndarray) -> bool:
     if centre.guide is None:
         return bool(np.linalg.norm((u - centre.u) / land.units) < _SAME_PIECE)
     return bool(np.linalg.norm(land.bowl(centre, 0).matrix @ (u - centre.u)) < _SAME_PIECE)
@@ -111,10 +111,10 @@ def find_optima(
     stop = land.evaluations + probes
 
     def add(u: np.ndarray) -> None:
-        if land.evaluations >= stop or any(same_piece(land, known, u) for known in optima):
+        if land.evaluations >= stop or any(_same_piece(land, known, u) for known in optima):
             return
-        found = refine(land, u, stop - land.evaluations - 1)
-        twins = [known for known in optima if same_piece(land, known, found.u)]
+        found = _refine(land, u, stop - land.evaluations - 1)
+        twins = [known for known in optima if _same_piece(land, known, found.u)]
         if np.isfinite(_merit(found)) and all(_merit(found) < _merit(twin) for twin in twins):
             optima[:] = [known for known in optima if all(known is not t for t in twins)] + [found]
 
@@ -150,7 +150,12 @@ def find_optima(
             "The simulator or the statistic gave NaN or infinity at every parameter that was "
             "tried. Narrow the bounds, or give an `init` where both work."
         )
-    if land.guided and not fits():
+    return _best_first(land, optima)
+
+
+def _best_first(land: Landscape, optima: list[Probe]) -> list[Probe]:
+    sketch = land.sketch
+    if land.guided and not any(probe.verdict.accepted[0] for probe in optima):
         # Misfit is measured in each theta's own spread, so it favours the most diffuse. The sketch
         # is measured in the data's.
         return sorted(

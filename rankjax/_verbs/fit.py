@@ -12,7 +12,8 @@ from jaxtyping import PyTree
 from .._core import limits, networks
 from .._core.parameters import Parameters, unknown_name
 from .._core.ranks import Band
-from .._rank_test import RankTest, sizes_of
+from .._test.evaluation import sizes_of
+from .._test.rank_test import RankTest
 from .chart import Chart, starting_point
 from .estimate import find_optima
 from .landscape import Landscape

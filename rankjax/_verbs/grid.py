@@ -13,8 +13,10 @@ from .._core.blocks import block_size, block_values, map_blocks, map_devices
 from .._core.parameters import Parameters, check_names, unknown_name
 from .._core.ranks import Band, Ranking
 from .._core.terminal import progress
-from .._rank_test import Evaluation, RankTest, bind, keep_noise, sizes_of
 from .._simulators.from_numpy import NumpySimulator
+from .._test.calls import bind
+from .._test.evaluation import Evaluation, keep_noise, sizes_of
+from .._test.rank_test import RankTest
 from .chart import starting_point
 
 # A chunk is so many blocks' work: a fraction of a second, after which Ctrl-C is heard.

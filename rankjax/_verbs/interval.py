@@ -11,7 +11,7 @@ from .._core.arrays import float_dtype
 from .._core.bounds import precision_error
 from .._core.quantity import Of, Quantity
 from .._core.ranks import Band
-from .._rank_test import RankTest
+from .._test.rank_test import RankTest
 from .ends import End, find_ends
 from .survey import Survey, survey
 

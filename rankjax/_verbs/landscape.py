@@ -13,8 +13,10 @@ from .._core.arrays import positive_or, sort
 from .._core.parameters import Parameters
 from .._core.quantity import Quantity
 from .._core.ranks import Band, Ranking
-from .._rank_test import Evaluation, RankTest, bind, keep_noise, sizes_of
 from .._statistics.simulated_score import SimulatedScore
+from .._test.calls import bind
+from .._test.evaluation import Evaluation, keep_noise, sizes_of
+from .._test.rank_test import RankTest
 from .chart import Chart
 from .start import Sketch
 

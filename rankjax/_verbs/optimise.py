@@ -8,8 +8,9 @@ import optax
 
 from .._core import keys
 from .._core.parameters import Parameters
-from .._rank_test import RankTest, keep_noise, sizes_of
 from .._simulators.from_numpy import NumpySimulator
+from .._test.evaluation import keep_noise, sizes_of
+from .._test.rank_test import RankTest
 from .chart import Chart
 from .descent import Problem
 from .driver import LEG, Run, descend, train, with_extra_args

@@ -10,7 +10,7 @@ from jaxtyping import PyTree
 
 from .._core.limits import check_count
 from .._core.ranks import Band
-from .._rank_test import RankTest
+from .._test.rank_test import RankTest
 from .cloud import outline, wander
 from .survey import survey
 

@@ -10,7 +10,7 @@ from jaxtyping import PyTree
 from .._core.parameters import Parameters
 from .._core.ranks import Band
 from .._core.terminal import import_extra
-from .._rank_test import RankTest
+from .._test.rank_test import RankTest
 from .cloud import outline
 from .grid import on_grid, read_grid
 from .landscape import Landscape

@@ -15,10 +15,12 @@ from .._core.arrays import float_dtype
 from .._core.bounds import precision_error
 from .._core.data import median_deviation
 from .._core.parameters import Parameters
-from .._rank_test import RankTest, bind, trace_simulator
 from .._simulators.simulations import Simulations
 from .._statistics.features import lagged, summarise
 from .._statistics.simulated_score import SimulatedScore
+from .._test.calls import bind
+from .._test.evaluation import trace_simulator
+from .._test.rank_test import RankTest
 from .chart import Chart
 
 _ROWS, _MOST_SETS = 1000, 24  # simulated for one sketch
@@ -239,7 +241,7 @@ class Sketch:
 
     def check_resolution(self, u: np.ndarray) -> None:
         """Refuses simulations whose noise is lost in rounding, as on top of large timestamps."""
-        stack = self._draw(u) if self.affords(1) else []
+        stack = self._draw(u) if self.affords(1) else np.empty(0)
         if len(stack) < 2 or len(np.unique(stack[0])) < 3:
             return
         rounding = np.finfo(float_dtype()).eps * np.abs(stack[0])

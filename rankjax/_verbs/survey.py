@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_limits
 from .._core.quantity import Quantity
 from .._core.ranks import Band
 from .._core.terminal import progress
-from .._rank_test import RankTest
 from .._simulators.from_numpy import NumpySimulator
+from .._test.rank_test import RankTest
 from .chart import Chart, starting_point
 from .cloud import wander
 from .estimate import find_optima

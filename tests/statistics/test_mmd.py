@@ -5,7 +5,7 @@ import pytest
 
 import rankjax as rj
 from rankjax import kernels
-from rankjax._rank_test import _draw, sizes_of
+from rankjax._test.evaluation import _draw, sizes_of
 from tests.common import BOUNDS, DATA, NORMAL, TRUTH, quick_test
 
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rankjax as rj
-from rankjax._rank_test import _answers
 from rankjax._statistics.base import Sizes
+from rankjax._test.rank_test import _answers
 from tests.common import BOUNDS, DATA, NORMAL, TRUTH, bernoulli, quick_test
 
 
