@@ -210,6 +210,21 @@ class Climber:
         )
 
 
+def _accepts_somewhere(land: Landscape, row: int) -> bool:
+    """An aimed test can reject an estimate that lies on a bound, and accept points near it."""
+    chart = land.chart
+    for attempt in range(_PATIENCE + _PATIENCE_PER_PARAMETER * chart.size):
+        best = min(land.probes, key=lambda probe: probe.verdict.excess[row])
+        if best.verdict.accepted[row] or not land.affords():
+            break
+        if attempt > 2 and best.verdict.excess[row] > _HOPEFUL:
+            break
+        bowl = land.bowl(best, row)
+        shake = 0.2 * land.rng.standard_normal(len(bowl.offset)) * (attempt > 2)
+        land.probe(chart.solve(best.u, bowl.matrix, bowl.offset + shake))
+    return bool(land.accepted(row))
+
+
 def find_ends(
     land: Landscape, targets: list[Target], centres: list[Probe]
 ) -> list[tuple[End, End] | None]:
@@ -217,7 +232,7 @@ def find_ends(
     climbers = {
         index: [Climber(land, negated(target), centres), Climber(land, target, centres)]
         for index, target in enumerate(targets)
-        if land.accepted(target.row)
+        if _accepts_somewhere(land, target.row)
     }
     everyone = [climber for pair in climbers.values() for climber in pair]
     for _ in range(2):

@@ -124,6 +124,14 @@ def test_bounds_that_are_met():
     assert "No value of loc" in str(beyond)
 
 
+@pytest.mark.slow
+def test_an_estimate_on_a_bound_leaves_no_accepted_value_out():
+    grid = {"loc": np.linspace(1.85, 2, 4), "scale": np.linspace(1.5, 2.6, 12)}
+    result = infer(bounds=BOUNDS | {"loc": (1.85, 5)})
+    accepted = rj.region(result.test.aimed("scale"), grid).accepted_points()["scale"]
+    assert len(accepted) and all(scale in result.intervals["scale"] for scale in accepted)
+
+
 def test_misfit_is_reported_and_does_not_shrink_the_intervals():
     result = infer(np.r_[DATA[:-2], 40, -50])
     assert result.fit_p_value < 0.01
