@@ -112,7 +112,11 @@ class Evaluation:
             z = self.test.statistic.compare(self.context, self.summaries, self.finite)
         z = jnp.where(self.finite, jnp.where(jnp.isnan(z), jnp.inf, z), jnp.nan)
         z = z.at[0].set(jnp.where(self.inside, z[0], jnp.nan))
-        return Ranking(merge_ties(z, self.tolerance), self.draws.priority)
+        # XLA may recompute z for each use and round each copy differently, which would split ties.
+        z = jax.lax.optimization_barrier(
+            merge_ties(jax.lax.optimization_barrier(z), self.tolerance)
+        )
+        return Ranking(z, self.draws.priority)
 
     def differentiable(self, name: str, steady: bool = False) -> Ranking:
         """The ranking, with derivatives only for the two or three variables that `name` uses.

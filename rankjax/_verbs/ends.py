@@ -21,9 +21,8 @@ _PATIENCE, _PATIENCE_PER_PARAMETER, _LONGEST_CLIMB = 20, 15, 1500
 _HOPEFUL = 2.2
 # Above the first excess a step is corrected; above the second, later steps are shortened.
 _ASTRAY, _LOST = 1.3, 6.0
-# An end with less excess than this is no edge of the region. It is a pole if the slope there would
-# multiply the rise so far by the second number, over one radius.
-_INSIDE, _POLE = 0.7, 1000
+# A peak is a pole if the quantity is this much steeper there than at the centre.
+_POLE = 300
 
 
 class End(NamedTuple):
@@ -126,9 +125,7 @@ class Climber:
         """An accepted point past a dip, as on a plateau that hovers near the cut."""
         row, probe, length = self.target.row, top, 0.6
         while self._can_probe():
-            frame = self._frame(probe)
-            step = frame @ forward_step(frame, self.target.gradient(probe.u))
-            u = self.chart.snap(probe.u + length * step)
+            u = self._step(probe, length)
             if not self._value(u) > self._value(probe.u):
                 break
             probe, length = self._correct(self.land.probe(u), _HOPEFUL, 2), 1.5 * length
@@ -150,9 +147,7 @@ class Climber:
         self._likely = None
         for centre in self.centres if first else []:
             # Where the local model puts the end. The best point so far may be in a poor corner.
-            frame = self._frame(centre)
-            step = frame @ forward_step(frame, self.target.gradient(centre.u))
-            tip = self.chart.snap(centre.u + 0.9 * step)
+            tip = self._step(centre, 0.9)
             if self._value(tip) > self._value(self.best().u) and self._can_probe():
                 self._correct(self.land.probe(tip), 0.95, 2)
         self._ascend(self.best(), self._origin(self.best()))
@@ -189,15 +184,24 @@ class Climber:
         stated = np.where(gradient > 0, chart.stated[1], chart.stated[0])
         if np.isinf(stated[pressed]).any() and np.count_nonzero(gradient) == 1:
             value = np.inf
-        elif self._likely is None and top.verdict.excess[self.target.row] < _INSIDE:
-            value = value if chart.on_edge(u).any() or chart.step.any() else self._peak(top, origin)
+        elif not pressed.any() and not chart.step.any() and self._is_peak(top):
+            value = self._peak(top, origin)
         return End(value, bool(pressed.any()), self._likely is not None)
+
+    def _step(self, probe: Probe, length: float) -> np.ndarray:
+        """The point so many region radii away, in the direction in which the quantity rises."""
+        frame = self._frame(probe)
+        step = frame @ forward_step(frame, self.target.gradient(probe.u))
+        return self.chart.snap(probe.u + length * step)
+
+    def _is_peak(self, top: Probe) -> bool:
+        return self._value(self._step(top, 0.1)) < self._value(top.u)
 
     def _peak(self, top: Probe, origin: Probe) -> float:
         """The end for a function that peaks inside the region, as |theta| and 1 / theta can."""
         value = self._value(top.u)
         rise = value - self._value(origin.u)
-        if self._extent(top) > _POLE * max(rise, self._extent(origin)) > 0:
+        if self._extent(top) > _POLE * max(rise, self._extent(origin)):
             return np.inf
         padded = value + _OUTWARD * rise
         return min(padded, 0.0) if value <= 0 else padded

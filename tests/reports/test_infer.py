@@ -237,7 +237,7 @@ def test_other_statistics():
 
 
 def test_audit_of_intervals():
-    audit = rj.audit(NORMAL, OFF_CENTRE, TRUTH, 50, BOUNDS, key=0, repeats=100, intervals=6)
+    audit = rj.audit(NORMAL, TRUTH, 50, BOUNDS, key=0, repeats=100, intervals=6)
     assert audit.coverage == pytest.approx(0.95, abs=0.09)
     assert audit.interval_coverage["loc"] >= 0.5
     assert np.median(audit.widths["loc"]) == pytest.approx(1.25, abs=0.25)
