@@ -9,7 +9,7 @@ from ._base import Kernel, Points, count, take
 
 # Relative to the landmarks' total variance: the least that keeps a float32 factorisation finite,
 # and the least that keeps rounding out of a float64 gradient.
-_RIDGE_EPSILONS, _LEAST_RIDGE = 8, 1e-10
+_RIDGE_EPSILONS, _LEAST_RIDGE = 8, 1e-8
 
 
 class Landmarks(eqx.Module):

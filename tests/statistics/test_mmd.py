@@ -60,8 +60,8 @@ def test_gradients_match_finite_differences(statistic):
             jax.value_and_grad(lambda x: test.smoothed_rank(dict(zip(TRUTH, x, strict=True))))
         )
         for x in np.array([[1.0, 2.0], [DATA.mean(), 1.8], [4.0, 1.0]]):
-            rises = [both(x + step)[0] - both(x - step)[0] for step in 1e-5 * np.eye(2)]
-            np.testing.assert_allclose(both(x)[1], np.array(rises) / 2e-5, rtol=1e-3, atol=1e-6)
+            rises = [both(x + step)[0] - both(x - step)[0] for step in 1e-6 * np.eye(2)]
+            np.testing.assert_allclose(both(x)[1], np.array(rises) / 2e-6, rtol=1e-3, atol=1e-6)
 
 
 @pytest.mark.parametrize("statistic", [rj.MMD(), rj.SimulatedScore()], ids=["mmd", "default"])
