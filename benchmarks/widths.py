@@ -119,6 +119,7 @@ def main(parts):
         table("Interval widths", header, map(width_row, WIDTHS))
     if "areas" in parts:
         table("Joint regions", ["Model", "n", "Mean area ratio", "Target"], map(area_row, AREAS))
+    if "privatised" in parts:
         header = ["Parameter", "Mean width", "Standard error", "Awan and Wang", "Coverage"]
         table("Privatised data", header, privatised_rows())
     if "keys" in parts:
@@ -131,4 +132,4 @@ def main(parts):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["widths", "areas", "keys"])
+    main(sys.argv[1:] or ["widths", "areas", "privatised", "keys"])

@@ -79,18 +79,22 @@ class Design(NamedTuple):
         """Per column. More resolve finer shapes; fewer leave less noise in the direction."""
         if self.columns > _NARROW:
             return 0
+        if self.rows <= 2:
+            return 2
         most = 12 if self.columns <= 2 else 8 if self.columns <= 4 else 4
         return min(4 + round(0.4 * math.sqrt(self.rows)), most)
 
     @property
     def degree(self) -> int:
         """Of the polynomials in an earlier column that multiply a residual."""
+        if self.rows <= 2:  # a curve's features are far from normal, with no rows to average
+            return 1
         return 4 if self.width == 2 else 2 if 2 < self.width <= 4 else 1
 
     @property
     def regression_degree(self) -> int:
         """A curve must be followed to within the noise around it, which can be small."""
-        return 8 if self.width == 2 and not self.lags else self.degree
+        return 8 if self.degree == 4 and not self.lags else self.degree
 
     @property
     def pairs(self) -> np.ndarray:

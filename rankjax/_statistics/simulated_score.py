@@ -21,7 +21,7 @@ from .whitening import RowWhitening, apply, pooled_whitening
 
 # The Jacobian's noise falls with the pilot's rows; this many leave about 6%.
 _PILOT_ROWS = 20_000
-_LEAST_PILOT, _MOST_PILOT, _SUMMARY_PILOT = 32, 400, 200
+_LEAST_PILOT, _MOST_PILOT, _SUMMARY_PILOT, _SINGLE_ROW_PILOT = 32, 400, 200, 1000
 
 
 class Context(NamedTuple):
@@ -114,6 +114,7 @@ class SimulatedScore(AbstractStatistic):
         else:
             design = Design.of(sizes, self.lags)
             pilot = min(max(_PILOT_ROWS // design.rows, _LEAST_PILOT), _MOST_PILOT)
+            pilot = _SINGLE_ROW_PILOT if design.rows <= 2 else pilot
             pilot, values = max(pilot, 8 * features // design.rows), sizes.n * features
         pilot = BLOCKS * -(-(self.pilot or pilot) // BLOCKS)
         return Cost(pilot, pilot + simulations_needed(pilot, sizes.parameters), values)
