@@ -1,13 +1,12 @@
 """One tool on one shape, in its own process: `python -m benchmarks.mmd_job TOOL M N D FILE`."""
 
-import json
 import math
 import sys
 
 import numpy as np
 
 from .peers.mmd import TOOLS
-from .report import first_and_warm
+from .report import first_and_warm, hand_back
 
 THETA = {"shift": 0.0}
 
@@ -63,7 +62,7 @@ def main(tool, m, n, d, path):
             return test.reference_variables(THETA)
 
     first, warm = first_and_warm(run, 0.7)
-    print(json.dumps({"first": first, "warm": warm, "z": np.asarray(run(), float).tolist()}))
+    hand_back({"first": first, "warm": warm, "z": np.asarray(run(), float).tolist()})
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 import os
 import pathlib
+import re
 import subprocess
 import sys
 import tempfile
@@ -45,17 +46,18 @@ def first_and_warm(fn, budget=1.0):
     return first, min(warm)
 
 
+def hand_back(result):
+    """Ends a child process. Its peak memory is read here, as `ru_maxrss` includes the parent's."""
+    kilobytes = re.search(r"VmHWM:\s+(\d+)", pathlib.Path("/proc/self/status").read_text())[1]
+    print(json.dumps(result | {"memory": round(int(kilobytes) / 1024)}))
+
+
 def in_fresh_process(module, *args):
-    """The JSON that a module prints last, with its peak memory in MB. Only the child's counts."""
+    """What the module hands back."""
+    command = [sys.executable, "-m", f"benchmarks.{module}", *map(str, args)]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
     with tempfile.TemporaryDirectory() as folder:  # sbi leaves logs where it runs
-        command = [sys.executable, "-m", f"benchmarks.{module}", *map(str, args)]
-        environment = os.environ | {"PYTHONPATH": str(ROOT)}
-        with (pathlib.Path(folder) / "errors").open("w+") as errors:
-            child = subprocess.Popen(
-                command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=errors
-            )
-            output, (_, status, usage) = child.stdout.read(), os.wait4(child.pid, 0)
-            if status:
-                errors.seek(0)
-                raise RuntimeError(f"{command} failed:\n{errors.read()[-2000:]}")
-    return json.loads(output.splitlines()[-1]) | {"memory": round(usage.ru_maxrss / 1024)}
+        child = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    if child.returncode:
+        raise RuntimeError(f"{command} failed:\n{child.stderr[-2000:]}")
+    return json.loads(child.stdout.splitlines()[-1])

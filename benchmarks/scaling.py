@@ -1,11 +1,10 @@
 """Every verb and statistic, small and large, each in a fresh process."""
 
-import json
 import sys
 
 import numpy as np
 
-from .report import first_and_warm, in_fresh_process, table
+from .report import first_and_warm, hand_back, in_fresh_process, table
 
 BOUNDS, TRUTH = {"loc": (-100, 100), "scale": (0.01, 100)}, {"loc": 0.0, "scale": 1.0}
 # The call, the statistic, n, the number of columns, and m or the grid's side where it is not usual.
@@ -69,7 +68,7 @@ def row(index):
 if __name__ == "__main__":
     if sys.argv[1:]:
         first, warm = first_and_warm(job(*CASES[int(sys.argv[1])]), 0.2)
-        print(json.dumps({"first": first, "warm": warm}))
+        hand_back({"first": first, "warm": warm})
     else:
         header = ["Call", "Statistic", "n", "First call, s", "Warm, s", "Peak MB"]
         table("Every verb and statistic", header, map(row, range(len(CASES))))

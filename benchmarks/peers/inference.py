@@ -3,12 +3,13 @@
 The peers get about 10,000 simulations, summaries from the octiles, and their tutorials' settings.
 """
 
-import json
 import sys
 import tempfile
 import time
 
 import numpy as np
+
+from ..report import hand_back
 
 BOUNDS = {"A": (0, 10), "B": (0, 10), "g": (0, 10), "k": (0, 3)}
 SIMULATIONS = 10_000
@@ -64,10 +65,11 @@ def run_pyabc(data, rng):
     with tempfile.TemporaryDirectory() as folder:
         abc.new(f"sqlite:///{folder}/abc.db", {"s": summarise(data)})
         frame, weights = abc.run(max_total_nr_simulations=SIMULATIONS).get_distribution()
-    ends = [
-        [weighted_quantile(frame[p].to_numpy(), weights, a) for a in (0.025, 0.975)] for p in BOUNDS
-    ]
-    return np.ptp(ends, axis=1).tolist()
+    low, high = (
+        np.array([weighted_quantile(frame[p].to_numpy(), weights, alpha=a) for p in BOUNDS])
+        for a in (0.025, 0.975)
+    )
+    return (high - low).tolist()
 
 
 if __name__ == "__main__":
@@ -81,4 +83,5 @@ if __name__ == "__main__":
         for _ in range(5):
             run(simulate(rng, 3, 1, 2, 0.5), rng)
         result["warm"] = (time.perf_counter() - began) / 5
-    print(json.dumps(result))
+    print()  # sbi ends with no newline
+    hand_back(result)
