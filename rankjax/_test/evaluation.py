@@ -113,10 +113,8 @@ class Evaluation:
         z = jnp.where(self.finite, jnp.where(jnp.isnan(z), jnp.inf, z), jnp.nan)
         z = z.at[0].set(jnp.where(self.inside, z[0], jnp.nan))
         # XLA may recompute z for each use and round each copy differently, which would split ties.
-        z = jax.lax.optimization_barrier(
-            merge_ties(jax.lax.optimization_barrier(z), self.tolerance)
-        )
-        return Ranking(z, self.draws.priority)
+        merged = merge_ties(jax.lax.optimization_barrier(z), self.tolerance)
+        return Ranking(jax.lax.optimization_barrier(merged), self.draws.priority)
 
     def differentiable(self, name: str, steady: bool = False) -> Ranking:
         """The ranking, with derivatives only for the two or three variables that `name` uses.
