@@ -56,7 +56,8 @@ def draw(results, labels):
     for ax, result, label in zip(panels, results, labels, strict=True):
         colours = ["#0072B2" if tool in OURS else "#999999" for tool in result]
         ax.barh(list(result), [1e3 * r["warm"] for r in result.values()], color=colours, log=True)
-        ax.set(title=f"m, n, d = {label}", xlabel="ms for one rank", xlim=(0.5, 5e3))
+        ax.set(title=label, xlabel="ms for one rank", xlim=(0.5, 5e3))
+    figure.suptitle("m, n, d")
     panels[0].invert_yaxis()
     figure.savefig(ROOT / "docs" / "mmd-speed.png", dpi=90)
 
