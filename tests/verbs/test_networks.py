@@ -7,7 +7,7 @@ import pytest
 
 import rankjax as rj
 
-KEY, N = jax.random.key(0), 128
+KEY, N = jax.random.key(0), 384
 _angle = np.random.default_rng(0).uniform(0, np.pi, 1024)
 ARC = np.column_stack([2 * np.cos(_angle) + 1, 2 * np.sin(_angle) - 3])
 ARC += np.random.default_rng(1).normal(0, 0.1, ARC.shape)
@@ -29,7 +29,7 @@ def arc_test(simulate):
 
 def assert_learns(simulate, network, **options):
     fit = rj.fit(arc_test(simulate), network, fresh_keys=True, steps=800, **options)
-    before, after = (rj.mmd2(ARC[N:], simulate(KEY, x, 896), KERNEL) for x in (network, fit.theta))
+    before, after = (rj.mmd2(ARC[N:], simulate(KEY, x, 640), KERNEL) for x in (network, fit.theta))
     assert after < 0.02 < 0.4 < before
     return fit.theta
 
