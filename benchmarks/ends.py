@@ -3,7 +3,7 @@
 import numpy as np
 
 import rankjax as rj
-from rankjax._test.evaluation import keep_noise
+from rankjax._ranking.ranker import Ranker
 
 from .problems import PROBLEMS
 from .report import table
@@ -33,7 +33,7 @@ def slow_errors(problem, seed, steps=500):
     widths = np.array([result.intervals[p].width for p in names])
     for j, name in enumerate(names):
         test = result.test.aimed(name)
-        accepts = keep_noise(test, test.parameters(problem.truth)).accepts
+        accepts = test.changed(Ranker.with_kept_noise).accepts
         pool = [np.array([result.estimate[p] for p in names])]
         for sign in (-1, 1):
             for step in range(steps):

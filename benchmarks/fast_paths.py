@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 
 import rankjax as rj
-from rankjax._test.evaluation import sizes_of
 
 from .mmd_job import THETA, prepared_test
 from .report import first_and_warm, table
@@ -112,7 +111,7 @@ def adapter():
         return warm(test.rank, theta), test
 
     seconds, test = rank_time(one_millisecond)
-    calls = test.m + test.statistic.cost(sizes_of(test, test.parameters(theta))).simulations
+    calls = test.ranker(test.parameters(theta)).simulations_per_rank
     alone = warm(lambda: [one_millisecond(rng, theta, 100) for _ in range(calls)])
     yield "A default rank / its NumPy simulations alone, at 1 ms", seconds / alone, "1.2 or less"
     times = []

@@ -16,7 +16,7 @@ def prepared_test(m, n, d, method="auto", reference="shared", adaptive=False):
     import jax
 
     import rankjax as rj
-    from rankjax._test.evaluation import keep_noise
+    from rankjax._ranking.ranker import Ranker
 
     def simulate(key, theta, n):
         return theta["shift"] + jax.random.normal(key, (n, d))
@@ -24,13 +24,13 @@ def prepared_test(m, n, d, method="auto", reference="shared", adaptive=False):
     kernel = rj.kernels.Gaussian(None if adaptive else math.sqrt(2 * d - 1))
     data = np.random.default_rng(0).normal(size=(n, d))
     test = rj.RankTest(simulate, data, key=0, statistic=rj.MMD(kernel, reference, method), m=m)
-    return keep_noise(test, test.parameters(THETA))
+    return test.changed(Ranker.with_kept_noise)
 
 
 def peers_inputs(m, n, d):
     """The very data sets and reference that rankjax uses, in units of the bandwidth."""
     test = prepared_test(m, n, d, "exact")
-    drawn = np.array(test._draws.seeds[1][0])
+    drawn = np.array(test.ranker(test.parameters(THETA)).draws().seeds[1][0])
     drawn[0] = test.data
     drawn /= math.sqrt(2 * d - 1)
     return drawn[:m], drawn[m]

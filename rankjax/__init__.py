@@ -5,21 +5,25 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from . import kernels, models, theory
-from ._reports.audit import Audit, audit
-from ._reports.infer import infer
-from ._reports.result import Inference
+from ._api.audit import audit
+from ._api.fit import fit
+from ._api.infer import infer
+from ._api.interval import interval
+from ._api.rashomon import prediction_range, rashomon_set
+from ._api.region import region
+from ._ranking.rank_test import RankTest
+from ._reports.audit import Audit
+from ._reports.fit import Fit, Status
+from ._reports.inference import Inference
+from ._reports.region import Region
+from ._search.intervals import Interval
 from ._simulators.from_noise import from_noise
 from ._simulators.from_numpy import from_numpy
 from ._statistics.custom import Statistic
 from ._statistics.mmd import MMD
 from ._statistics.score import Score
 from ._statistics.simulated_score import SimulatedScore
-from ._test.rank_test import RankTest
-from ._verbs.fit import Fit, Status, fit
-from ._verbs.interval import Interval, interval
-from ._verbs.rashomon import prediction_range, rashomon_set
-from ._verbs.region import Region, region
-from ._verbs.spsa import SPSA
+from ._training.spsa import SPSA
 from .kernels._exact import mmd2
 
 if TYPE_CHECKING:

@@ -12,13 +12,15 @@ from jaxtyping import Array, PyTree
 from matplotlib import colors, patches
 from matplotlib.axes import Axes
 
-from ._core import drawing
 from ._core.ranks import Band, Ranking
+from ._ranking.given import read_grid
+from ._ranking.grid import on_grid
+from ._ranking.rank_test import RankTest
+from ._ranking.ranker import Ranker
+from ._reports import drawing
 from ._reports.audit import Audit
-from ._test.rank_test import RankTest
-from ._verbs.fit import Fit
-from ._verbs.grid import on_grid, read_grid
-from ._verbs.region import Region
+from ._reports.fit import Fit
+from ._reports.region import Region
 
 __all__ = [
     "corner",
@@ -34,10 +36,14 @@ Grid = Mapping[str, Any]
 _SHOWN_ALTERNATIVES = 19
 
 
-def _curves(test: RankTest, ranking: Ranking, band: Band) -> tuple[Array, ...]:
-    smoothed = ranking.smoothed_rank(test.statistic.never_negative)
+def _curves(ranker: Ranker, ranking: Ranking, band: Band) -> tuple[Array, ...]:
+    smoothed = ranking.smoothed_rank(ranker.statistic.never_negative)
     # Beyond m it grows without limit, and would flatten the rest of the picture.
-    return ranking.rank(), jnp.minimum(smoothed, 1.2 * test.m), ranking.z[: _SHOWN_ALTERNATIVES + 1]
+    return (
+        ranking.rank(),
+        jnp.minimum(smoothed, 1.2 * ranker.m),
+        ranking.z[: _SHOWN_ALTERNATIVES + 1],
+    )
 
 
 def _evaluate(test: RankTest, grid: Grid, init: PyTree | None) -> tuple[dict, list[np.ndarray]]:
@@ -45,7 +51,7 @@ def _evaluate(test: RankTest, grid: Grid, init: PyTree | None) -> tuple[dict, li
     if len(axes) > 2:
         raise ValueError("A curve or a map needs a grid of one or two parameters. See `corner`.")
     axes = {name: np.sort(values) for name, values in axes.items()}
-    return axes, on_grid(test, theta, axes, Band.of(test.m, 0.5), _curves)
+    return axes, on_grid(test.ranker(theta), theta, axes, Band.of(test.m, 0.5), _curves)
 
 
 def _draw(ax: Axes | None, grid: dict, values: np.ndarray, name: str, **style: Any) -> Axes:
@@ -106,8 +112,8 @@ def regions(
         raise ValueError("This needs a region on a grid of one or two parameters. See `corner`.")
     ax, handles = drawing.axes(ax), []
     for depth, level in enumerate(sorted(levels, reverse=True), start=1):
-        band, sizes = Band.of(region.m, level), region.m - region.failures
-        inside = (region.ranks <= band.high[sizes]) & (sizes > 1)
+        band = Band.of(region.m, level)
+        inside = band.accepts(region.ranks, region.m - region.failures)
         if len(region.grid) == 2:
             drawing.mask(ax, region.grid, inside, alpha=0.25)
         else:

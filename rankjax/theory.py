@@ -10,20 +10,23 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from ._core import compiled
 from ._core import keys as _keys
-from ._core.data import as_data
 from ._core.limits import check_count
 from ._core.ranks import Band
-from ._reports.repeats import repeat_test, with_blank_data
-from ._simulators.program import Simulator
+from ._data.checks import as_array
+from ._ranking.evaluation import Evaluation
+from ._ranking.rank_test import RankTest
+from ._ranking.ranker import Ranker
+from ._ranking.repeats import repeat_test
+from ._simulators.base import SimulatorLike
+from ._simulators.connect import example_data
+from ._space.parameters import Parameters
 from ._statistics.base import AbstractStatistic
 from ._statistics.mmd import MMD
-from ._test.calls import replace
-from ._test.rank_test import RankTest, ranking_at
 from .kernels._base import Kernel, as_kernel
 from .kernels._exact import cross_mean, within_mean
 
@@ -45,14 +48,18 @@ def normalised_rank(test: RankTest, theta: PyTree) -> Float[Array, ""]:
     return test.rank(theta) / test.m
 
 
-def _below(test: RankTest, theta: PyTree, m: int) -> np.ndarray:
+def _before(ranker: Ranker, theta: Parameters) -> Array:
+    return Evaluation(ranker, theta).ranking().before()
+
+
+def _below(ranker: Ranker, theta: Parameters, m: int) -> np.ndarray:
     """Which of m - 1 simulated variables rank before the observed one. Growing m only adds more."""
-    if not test.statistic.separable:
+    if not ranker.statistic.separable:
         raise ValueError(
             "This needs independent simulated reference variables, and all pairs and "
             "`SimulatedScore` pool the m data sets. Use `MMD()`, `Score` or `Statistic`."
         )
-    return np.asarray(ranking_at(replace(test, m=m, _draws=None), theta).before())[1:]
+    return np.asarray(ranker.varied(m=m).run(_before, theta))[1:]
 
 
 def limit_rank(test: RankTest, theta: PyTree, *, draws: int = 10_000) -> float:
@@ -60,7 +67,9 @@ def limit_rank(test: RankTest, theta: PyTree, *, draws: int = 10_000) -> float:
 
     It is estimated from `draws` further simulations, with a standard error below 0.5 / √draws.
     """
-    return float(_below(test, theta, test.m + check_count("draws", draws, 1))[test.m - 1 :].mean())
+    parameters = test.parameters(theta)
+    below = _below(test.ranker(parameters), parameters, test.m + check_count("draws", draws, 1))
+    return float(below[test.m - 1 :].mean())
 
 
 def dkw_bound(m: Any, error: Any) -> Any:
@@ -105,12 +114,15 @@ def deviations(
         raise TypeError("`thetas` must be a list of thetas, such as `[theta]`.")
     sizes = np.array([check_count("m", size, 2) for size in m])
     seeds = [test.key] if keys is None else [_keys.as_key(key) for key in keys]
-    sets = [test.data] if samples is None else [as_data(sample) for sample in samples]
+    sets = [None] if samples is None else list(samples)
     result = np.empty((len(thetas), len(seeds), len(sets), len(sizes)))
-    for i, j, k in np.ndindex(result.shape[:3]):
-        varied = replace(test, key=seeds[j], data=sets[k])
-        below = _below(varied, thetas[i], int(sizes.max()) + check_count("draws", draws, 1))
-        result[i, j, k] = (1 + np.cumsum(below)[sizes - 2]) / sizes - below[-draws:].mean()
+    total = int(sizes.max()) + check_count("draws", draws, 1)
+    for k, sample in enumerate(sets):
+        on_sample = test if samples is None else test.on_data(sample)
+        for i, j in np.ndindex(result.shape[:2]):
+            theta = test.parameters(thetas[i])
+            below = _below(on_sample.ranker(theta).varied(key=seeds[j]), theta, total)
+            result[i, j, k] = (1 + np.cumsum(below)[sizes - 2]) / sizes - below[-draws:].mean()
     return result
 
 
@@ -132,7 +144,7 @@ class Power(NamedTuple):
 
 
 def power(
-    simulate: Simulator,
+    simulate: SimulatorLike,
     truth: PyTree,
     theta: PyTree,
     n: Sequence[int],
@@ -150,10 +162,16 @@ def power(
     kernel, such as the default here, `MMD(method="exact")`: no finite features are characteristic.
     """
     statistic = MMD(method="exact") if statistic is None else statistic
-    test = RankTest(simulate, [0.0], key=key, statistic=statistic, m=m)
-    true, tested, band = test.parameters(truth), test.parameters(theta), Band.of(m, level)
+    true, tested = (Parameters.of(x, None) for x in (truth, theta))
+    band = Band.of(check_count("m", m, 2), level)
     repeats, sizes = check_count("repeats", repeats, 1), [check_count("n", size, 1) for size in n]
-    runs = [repeat_test(with_blank_data(test, true, k), true, tested, band, repeats) for k in sizes]
+    runs = []
+    for size in sizes:
+        data = example_data(simulate, true, size)
+        ranker = RankTest(simulate, data, key=key, statistic=statistic, m=m).ranker(true)
+        if not ranker.takes(tested):
+            raise ValueError("`truth` and `theta` must have the same names and shapes.")
+        runs.append(repeat_test(ranker, true, tested, band, repeats))
     return Power(
         np.array(sizes),
         np.array([np.where(finite, ranks / m, np.nan) for ranks, _, finite in runs]),
@@ -163,7 +181,7 @@ def power(
 
 def embedding_distance(
     sample: Any,
-    simulate: Simulator,
+    simulate: SimulatorLike,
     theta: PyTree,
     kernel: Kernel | Callable,
     *,
@@ -177,11 +195,11 @@ def embedding_distance(
     kernel needs an explicit bandwidth.
     """
     seed = _keys.stream(_keys.as_key(key), _keys.Stream.THEORY)
-    truth, rows = as_data(simulate(seed, theta, check_count("draws", draws, 2))), as_data(sample)
-    return _embedding_distance(rows.reshape(-1, *truth.shape[1:]), truth, as_kernel(kernel))
+    truth, rows = as_array(simulate(seed, theta, check_count("draws", draws, 2))), as_array(sample)
+    traced = as_kernel(kernel).traced(truth.shape[1:])
+    return compiled.run(_embedding_distance, rows.reshape(-1, *truth.shape[1:]), truth, traced)
 
 
-@eqx.filter_jit
 def _embedding_distance(sample: Array, truth: Array, kernel: Kernel) -> Float[Array, ""]:
     kernel = kernel.adapt(truth, scales=False)
     xs, ys = kernel.embed(sample), kernel.embed(truth)

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 
 
 def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
 def test_docstrings():
@@ -50,7 +50,7 @@ def test_pages(page, tmp_path, monkeypatch):
 
 
 def test_the_reference_names_everything_public():
-    reference = (ROOT / "docs" / "reference.md").read_text()
+    reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
     names = [
         *rj.__all__,
         *rj.kernels.__all__,
@@ -64,7 +64,7 @@ def test_the_reference_names_everything_public():
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda p: p.stem)
 def test_notebooks(path, monkeypatch):
     """In this process and not a kernel, so that warnings are errors and imports are paid once."""
-    cells = [cell for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"]
+    cells = [cell for cell in json.loads(path.read_text(encoding="utf-8"))["cells"] if cell["cell_type"] == "code"]
     source = "\n".join("".join(cell["source"]) for cell in cells)
     if "flax" in source:
         pytest.importorskip("flax.nnx")

@@ -1,1 +1,1 @@
-"""The bottom layer: ranks, keys, bounds and array helpers. It imports no other layer."""
+"""The bottom layer: ranks, keys, programs, compilation, devices and array helpers."""

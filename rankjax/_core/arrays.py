@@ -1,17 +1,30 @@
 """Small array routines that stay finite, differentiable and quick on XLA's CPU back end."""
 
+import contextlib
+from collections.abc import Iterator
+
 import equinox as eqx
 import jax
 import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Bool, Float, PyTree
+
+# Up to this many items, comparing all pairs compiles and runs faster than a binary search.
+_MOST_COMPARED = 1024
 
 
 def float_dtype() -> np.dtype:
     """The working precision: float64 if the user has turned it on."""
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+@contextlib.contextmanager
+def usual_promotion() -> Iterator[None]:
+    """Our code broadcasts and mixes dtypes, also for users who have made JAX strict about both."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 def is_traced(tree: PyTree) -> bool:
@@ -59,6 +72,18 @@ def sort(x: Array) -> Array:
     bits = reorder(lax.bitcast_convert_type(lax.stop_gradient(x), integer))
     bits = lax.sort(jnp.where(jnp.isnan(x), top, bits), is_stable=False)
     return lax.bitcast_convert_type(reorder(bits), x.dtype)
+
+
+def repeat_usable(items: Array, usable: Bool[Array, " items"]) -> Array:
+    """The items, with the usable ones repeated in place of the others. Zeros if there are none."""
+    wanted = jnp.arange(len(items)) % jnp.maximum(usable.sum(), 1) + 1
+    method = "compare_all" if len(items) <= _MOST_COMPARED else "scan"
+    source = jnp.searchsorted(jnp.cumsum(usable), wanted, method=method)
+    return jnp.where(usable.any(), items[jnp.minimum(source, len(items) - 1)], 0)
+
+
+def repeat_finite(items: Array) -> Array:
+    return repeat_usable(items, jnp.isfinite(items).reshape(len(items), -1).all(1))
 
 
 def quantiles(x: Float[Array, "d n"], probabilities: np.ndarray) -> Float[Array, "d k"]:

@@ -5,8 +5,10 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import PartitionSpec
 from jaxtyping import PyTree
+
+from .devices import AXIS, mesh_of, sharing
 
 # A block's intermediate values should stay in a core's cache.
 _CPU_BLOCK_VALUES = 2**19
@@ -16,7 +18,8 @@ _ACCELERATOR_BYTES_PER_VALUE = 256
 
 def block_values() -> int:
     """How many intermediate values one block should hold on this back end."""
-    device = jax.local_devices()[0]
+    device = next((d for d in sharing() if d.process_index == jax.process_index()), None)
+    device = device or jax.local_devices()[0]
     if device.platform == "cpu":
         return _CPU_BLOCK_VALUES
     return (device.memory_stats() or {}).get("bytes_limit", 2**32) // _ACCELERATOR_BYTES_PER_VALUE
@@ -45,19 +48,19 @@ def map_blocks(fn: Callable, items: PyTree, block: int, *, pad: bool = True) -> 
 
 
 def map_devices(fn: Callable, items: PyTree, block: int) -> PyTree:
-    """`map_blocks`, with the items shared among all the devices of all the hosts."""
-    devices = jax.devices()
-    if len(devices) == 1:
+    """`map_blocks`, with the items shared among the devices of the call, on all the hosts."""
+    devices = sharing()
+    if len(devices) <= 1:
         return map_blocks(fn, items, block)
 
     def share(part: PyTree) -> PyTree:
-        return jax.lax.all_gather(map_blocks(fn, part, block), "items", tiled=True)
+        return jax.lax.all_gather(map_blocks(fn, part, block), AXIS, tiled=True)
 
     # check_vma rejects simulators that use scan.
     results = jax.shard_map(
         share,
-        mesh=Mesh(np.array(devices), ("items",)),
-        in_specs=PartitionSpec("items"),
+        mesh=mesh_of(devices),
+        in_specs=PartitionSpec(AXIS),
         out_specs=PartitionSpec(),
         check_vma=False,
     )(_padded(items, len(devices)))

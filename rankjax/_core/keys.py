@@ -1,6 +1,7 @@
 """Every random stream is derived here."""
 
 import enum
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,8 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 KeyLike = int | np.integer | np.ndarray | Array
+# Under `vmap`, an rbg key's draws depend on its batch. A data set's noise must not.
+_THREEFRY = "threefry2x32"
 
 
 class Stream(enum.IntEnum):
@@ -24,20 +27,34 @@ class Stream(enum.IntEnum):
 
 
 def as_key(key: KeyLike) -> PRNGKeyArray:
-    """A typed JAX key, from an int, a typed key or the output of `jax.random.PRNGKey`."""
+    """A typed Threefry key, from an int, any typed key or the output of `jax.random.PRNGKey`."""
     if isinstance(key, int | np.integer) and not isinstance(key, bool):
         if not -(2**31) <= key < 2**32:
             # JAX would drop the high bits in float32 mode only, so that seeds collide.
-            return jax.random.wrap_key_data(jnp.array(divmod(int(key) % 2**64, 2**32), np.uint32))
-        return jax.random.key(int(key))
+            return _from_bits(np.array(divmod(int(key) % 2**64, 2**32), np.uint32))
+        return jax.random.key(int(key), impl=_THREEFRY)
     if isinstance(key, jax.Array | np.ndarray):
         if key.shape == () and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
-            return key  # pyright: ignore[reportReturnType]
+            if jax.random.key_impl(key) == _THREEFRY:  # pyright: ignore[reportArgumentType]
+                return key  # pyright: ignore[reportReturnType]
+            return _from_bits(jax.random.bits(key, (2,), np.uint32))
         if key.shape == () and jnp.issubdtype(key.dtype, jnp.integer):
-            return jax.random.key(key)
+            return jax.random.key(key, impl=_THREEFRY)
         if key.shape == (2,) and key.dtype == np.uint32:
-            return jax.random.wrap_key_data(jnp.asarray(key))
+            return _from_bits(key)
+        if key.shape == (4,) and key.dtype == np.uint32:
+            return as_key(jax.random.wrap_key_data(jnp.asarray(key), impl="rbg"))
     raise TypeError(f"`key` must be an int or a single JAX key, such as `key=0`, not {key!r}.")
+
+
+def _from_bits(bits: Array | np.ndarray) -> PRNGKeyArray:
+    return jax.random.wrap_key_data(jnp.asarray(bits), impl=_THREEFRY)
+
+
+@functools.cache
+def example_key() -> jax.ShapeDtypeStruct:
+    """Stands for any key in a trace."""
+    return jax.ShapeDtypeStruct((), jax.eval_shape(lambda: as_key(0)).dtype)
 
 
 def stream(key: PRNGKeyArray, name: Stream) -> PRNGKeyArray:

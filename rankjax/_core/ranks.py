@@ -7,7 +7,7 @@ not finite: a failed simulation is left out, and a failed observation has rank m
 import math
 import numbers
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -68,6 +68,11 @@ class Band(NamedTuple):
         high = np.maximum(-(-sizes * share.numerator // share.denominator), 1)
         return cls(((low - 1) * sizes // m + 1).astype(np.int32), high.astype(np.int32))
 
+    def accepts(self, rank: Any, size: Any) -> Any:
+        """The acceptance rule, for ranks among `size` finite data sets, in NumPy or in JAX."""
+        low, high = (rank.__array_namespace__().asarray(table)[size] for table in self)
+        return (size > 1) & (low <= rank) & (rank <= high)
+
     @property
     def attained(self) -> float:
         return float(self.high[-1] - self.low[-1] + 1) / (len(self.high) - 1)
@@ -117,8 +122,7 @@ class Ranking(NamedTuple):
         return (self.size() - self.rank() + 1) / self.size()
 
     def accepts(self, band: Band) -> Bool[Array, ""]:
-        low, high = (jnp.asarray(table)[self.size()] for table in band)
-        return ~self.void() & (low <= self.rank()) & (self.rank() <= high)
+        return ~self.void() & band.accepts(self.rank(), self.size())
 
     def _alternatives(self) -> Bool[Array, " m"]:
         return jnp.isfinite(self.z).at[0].set(False)

@@ -13,7 +13,7 @@ def progress(description: str, total: int | None = None) -> Any:
     """A bar for long runs in a terminal or a notebook. It clears itself."""
     from tqdm import tqdm
 
-    watched = "ipykernel" in sys.modules or sys.stderr.isatty()
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     return tqdm(
         desc=description, total=total, delay=_QUIET_SECONDS, leave=False, disable=not watched
     )

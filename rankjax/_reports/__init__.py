@@ -1,1 +1,1 @@
-"""The top layer: whole analyses, and what people read of them."""
+"""What people read: results, notes and all the drawing."""

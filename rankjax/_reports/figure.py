@@ -3,62 +3,76 @@
 import itertools
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import PyTree
 from matplotlib import pyplot
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .._core import drawing, keys
-from .._core.parameters import Parameters
-from .._simulators.simulations import Simulations
-from .._test.calls import run
-from .._test.evaluation import trace_simulator
-from .._test.rank_test import RankTest
-from .._verbs.region import region
+from .._core import keys
+from .._core.ranks import Band
+from .._ranking.rank_test import RankTest
+from .._ranking.ranker import Ranker
+from .._search.regions import RankedPoints, find_region
+from .._space.parameters import Parameters
+from . import drawing
 
 _SIMULATED, _MOST_COLUMNS = 20, 3
 
 
-@eqx.filter_jit
-def _simulate(test: RankTest, theta: Parameters) -> jax.Array:
-    seeds = jax.random.split(keys.stream(test.key, keys.Stream.PLOT), _SIMULATED)
-    return Simulations(trace_simulator(test, theta), (seeds, None)).stack(theta.clipped())
+def _simulate(ranker: Ranker, theta: Parameters) -> jax.Array:
+    seeds = jax.random.split(keys.stream(ranker.key, keys.Stream.PLOT), _SIMULATED)
+    return ranker.simulations((seeds, None)).stack(theta.clipped())
 
 
-def draw_inference(result: Any) -> Figure:
-    test = result.test
-    joint = result.searched or region(test, level=result.level, init=result.theta)
+def draw_inference(
+    test: RankTest,
+    fitted: PyTree,
+    level: float,
+    estimate: dict[str, float],
+    fit_p_value: float | None,
+    searched: RankedPoints | None,
+) -> Figure:
+    theta = test.parameters(fitted)
+    ranker = test.ranker(theta)
+    joint = searched or find_region(ranker, theta, Band.of(test.m, level), is_start=True)
     side = max(3.6, 1.8 * len(joint.names) - 0.6)
     figure = pyplot.figure(figsize=(side + 4.9, side), layout="constrained")
     left, right = figure.subfigures(1, 2, width_ratios=[side + 0.7, 4.2], squeeze=False)[0]
-    _draw_region(left, joint, result.estimate)
+    _draw_region(left, joint, estimate)
+    first = _draw_data(right, ranker, theta)
+    first.legend(frameon=False)
+    first.set_title("Data and fit" + ("" if fit_p_value is None else f" (p = {fit_p_value:.2g})"))
+    return figure
 
-    observed = np.asarray(test.data).reshape(len(test.data), -1)
-    simulated = np.asarray(run(test, _simulate, test.parameters(result.theta)))
-    simulated = simulated.reshape(-1, *observed.shape)
-    simulated = simulated[np.isfinite(simulated).all((1, 2))]
-    series = bool(getattr(test.statistic, "lags", 0)) or len(observed) == 1
-    names = result.columns or [f"column {j}" for j in range(observed.shape[1])]
-    if len(observed) == 1 or (observed.shape[1] == 1 and not result.columns):
+
+def _draw_data(figure: Any, ranker: Ranker, theta: Parameters) -> Axes:
+    """A panel for each of the first few simulated columns. Returns the top one."""
+    layout = ranker.data.layout
+    observed = np.asarray(ranker.data.values).reshape(layout.shape[0], -1)
+    simulated = np.asarray(ranker.run(_simulate, theta))
+    simulated = simulated[layout.usable(simulated)].reshape(-1, *observed.shape)
+    series = bool(ranker.statistic.lags_seen) or len(observed) == 1
+    titles = layout.responses.titles()
+    names = [title or f"column {j}" for j, title in enumerate(titles)]
+    if len(observed) == 1 or titles == [""]:
         names = ["value"]
     if len(observed) == 1:
         observed, simulated = observed.T, simulated.transpose(0, 2, 1)
     # Fixed covariates have nothing to compare.
-    shown = np.flatnonzero((simulated != observed).any((0, 1)))[:_MOST_COLUMNS].tolist() or [0]
-    panels = right.subplots(len(shown), 1, squeeze=False)[:, 0]
+    varies = (np.nan_to_num(simulated) != np.nan_to_num(observed)).any((0, 1))
+    shown = np.flatnonzero(varies)[:_MOST_COLUMNS].tolist() or [0]
+    panels = figure.subplots(len(shown), 1, squeeze=False)[:, 0]
     for ax, j in zip(panels, shown, strict=True):
         drawing.data_check(ax, observed[:, j], list(simulated[:, :, j]), names[j], series)
-    panels[0].legend(frameon=False)
-    p_value = "" if result.fit_p_value is None else f" (p = {result.fit_p_value:.2g})"
-    panels[0].set_title(f"Data and fit{p_value}")
-    return figure
+    return panels[0]
 
 
-def _draw_region(figure: Any, joint: Any, estimate: dict[str, float]) -> None:
+def _draw_region(figure: Any, joint: RankedPoints, estimate: dict[str, float]) -> None:
     names = joint.names
     if len(names) == 1:
-        ax = joint.plot(figure.subplots())
+        ax = drawing.region(joint, figure.subplots())
         ax.axvline(estimate[names[0]], color=drawing.VERMILION, linestyle="--", label="estimate")
         ax.legend()
     else:

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from .._verbs.interval import Interval
-from .._verbs.landscape import Probe
-from .._verbs.survey import Survey
+from .._data.data_set import DataSet
+from .._search.intervals import Interval
+from .._search.landscape import Probe
+from .._search.survey import Survey
 
 MISFIT_LEVEL = 0.05
 # A parameter whose variance the others inflate this much is not determined on its own.
@@ -41,6 +42,25 @@ def _other_pieces(found: Survey) -> list[Probe]:
         and land.affords()
         and not land.probe(land.chart.snap((centre.u + estimate.u) / 2)).verdict.accepted[0]
     ]
+
+
+def _about_data(data: DataSet) -> list[str]:
+    layout = data.layout
+    notes = []
+    if layout.missing == "ignore":
+        notes.append(
+            "The data's empty cells were hidden in every simulation. That assumes that a cell's "
+            "value did not decide whether it is missing."
+        )
+    columns = layout.responses.decode(np.asarray(data.values))
+    for response in layout.responses.columns:
+        if response.labels is not None and (rows := np.nonzero(columns[response.name] < 0)[0]).size:
+            notes.append(
+                f"In column {response.name or 0!r}, {len(rows)} of the labels (first in row "
+                f"{rows[0]}) are not among those that the simulator was seen to return, and were "
+                "pooled. Check their spelling."
+            )
+    return notes
 
 
 def write_notes(
@@ -82,10 +102,12 @@ def write_notes(
         notes.append(f"* A bound, not the data, sets this end of the interval for {_listed(met)}.")
     if any(interval.approximate for interval in intervals.values()):
         notes.append("~ This end is approximate: the budget ran out, and a local model placed it.")
+    notes += _about_data(land.ranker.data)
     if worst := max(int(probe.verdict.failures) for probe in _accepted_or_estimate(found)):
         notes.append(
-            f"Up to {worst} of {land.test.m - 1} simulations failed (NaN or infinity) at accepted "
-            "parameters. Ranks are among the others, so coverage is given a finite data set."
+            f"Up to {worst} of {land.ranker.m - 1} simulations failed at accepted "
+            "parameters. Ranks are among the others, so coverage is given that the "
+            "observed one did not fail."
         )
     return notes
 

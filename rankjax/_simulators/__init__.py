@@ -1,1 +1,1 @@
-"""Adapters for simulators, and the one way in which they are run."""
+"""One interface for traced and host simulators, and the adapters that lead to it."""

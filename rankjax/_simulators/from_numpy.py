@@ -1,24 +1,36 @@
-"""Simulators that JAX cannot trace, run on the host through a callback."""
+"""Any Python function as a simulator, called in this process or on an executor."""
 
-import contextlib
+import dataclasses
+import secrets
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_EXCEPTION, Executor, wait
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import PRNGKeyArray, PyTree
 
 from .._core.arrays import float_dtype, is_traced
-from .._core.data import check_shape
+from .._core.callbacks import call_host
 from .._core.keys import as_key
 from .._core.limits import check_count
+from .base import check_signature
 
-Call = tuple[list[int] | None, PyTree]
-_FROZEN_THETAS = 10
+# How often a wait for workers looks for Ctrl-C.
 _POLL_SECONDS = 0.2
+_FRESH_SEED_BITS = 128
+
+
+class Call(NamedTuple):
+    seed: list[int]
+    theta: PyTree
+
+
+class Outcome(NamedTuple):
+    output: Any
+    used_rng: bool
 
 
 class _WatchedGenerator(np.random.Generator):
@@ -33,155 +45,89 @@ class _WatchedGenerator(np.random.Generator):
 
 
 def _run_calls(
-    fn: Callable, calls: list[Call], n: int, stop: threading.Event | None = None
-) -> list[tuple[np.ndarray, bool]]:
-    """The task that a worker runs: each data set, and whether it used its generator."""
-    results = []
+    fn: Callable, read: Callable, calls: list[Call], n: int, stop: threading.Event | None = None
+) -> list[Outcome]:
+    """The task that a worker runs. Each output is read at once, as `fn` may reuse its buffer."""
+    outcomes = []
     for seed, theta in calls:
         if stop is not None and stop.is_set():
             raise KeyboardInterrupt
         rng = _WatchedGenerator(np.random.PCG64(seed))
         try:
-            if (data_set := fn(rng, theta, n)) is None:
-                raise TypeError("The simulator returned None; it must return the data set.")
-            results.append((np.array(data_set, float, ndmin=1), rng.used))
+            outcomes.append(Outcome(read(fn(rng, theta, n)), rng.used))
         except Exception as error:
-            error.add_note(f"The simulator was called with theta = {_plain(theta)}")
+            error.add_note(f"The simulator was called with theta = {plain(theta)}")
             raise
-    return results
+    return outcomes
 
 
-def _plain(theta: PyTree) -> PyTree:
+def plain(theta: PyTree) -> PyTree:
     return jax.tree.map(lambda x: x.tolist() if eqx.is_array(x) else x, theta)
 
 
-def _on_host(leaf: Any) -> Any:
+def in_numpy(leaf: Any) -> np.ndarray:
+    """A copy that the simulator may write to, with floats in float64."""
     values = np.asarray(leaf)
     return values.astype(float) if values.dtype.kind == "f" else values.copy()
 
 
+def host_theta(theta: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: in_numpy(x)[()] if eqx.is_array(x) else x, theta)
+
+
+def _as_returned(output: Any) -> Any:
+    if isinstance(output, Mapping) or not isinstance(output, list | tuple | np.ndarray):
+        return output
+    array = np.array(output, ndmin=1)
+    return array.astype(float) if array.dtype.kind in "biuf" else array
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class NumpySimulator:
     """See `from_numpy`."""
 
-    def __init__(self, fn: Callable, executor: Executor | None, seeded: bool, tasks: int) -> None:
-        self.fn, self.executor, self.seeded, self.tasks = fn, executor, seeded, tasks
-        # The thetas at which all replicates were equal, until some differ.
-        self._frozen: set[str] | None = set()
-        self._lock = threading.RLock()
-        self._stop = threading.Event()
-        self._errors: list[BaseException] | None = None
+    fn: Callable
+    executor: Executor | None
+    seeded: bool
+    tasks: int
 
-    def __call__(self, key: PRNGKeyArray, theta: PyTree, n: int) -> Float[Array, "n *row"]:
+    def __call__(self, key: PRNGKeyArray, theta: PyTree, n: int) -> Any:
         """One data set. Under `jit` or `vmap`, theta must be concrete, to learn the shape."""
         if is_traced(theta):
             raise TypeError(
                 "A `from_numpy` simulator was called with a traced theta. Pass it to rankjax as it "
                 "is, and do any transformation inside the NumPy function."
             )
-        key = as_key(key)
-        seed = [0] if is_traced(key) else np.asarray(jax.random.key_data(key)).tolist()
-        plain = jax.tree.map(lambda x: _on_host(x)[()] if eqx.is_array(x) else x, theta)
-        ((data_set, _),) = self._run([(seed if self.seeded else None, plain)], n)
-        if is_traced(key):
-            return self.callback(key, theta, (n, *data_set.shape[1:]))
-        return data_set  # pyright: ignore[reportReturnType]
+        theta = host_theta(theta)
 
-    def callback(self, key: PRNGKeyArray, theta: PyTree, shape: tuple[int, ...]) -> Array:
-        """One data set of a known shape. Under `vmap`, the whole batch is one call to the host."""
-        arrays, rest = eqx.partition(theta, eqx.is_array)
+        def draw(seed: Any) -> Any:
+            return self.run([Call(np.asarray(seed).tolist(), theta)], n, _as_returned)[0].output
 
-        def batch(seeds: Any, arrays: PyTree) -> np.ndarray:
-            # Using JAX arrays inside a callback can deadlock.
-            seeds, arrays = np.asarray(seeds), jax.tree.map(_on_host, arrays)
-            result = np.full(seeds.shape[:-1] + shape, np.nan, float_dtype_)
-            if self._errors:
-                return result
-            leaves, structure = jax.tree.flatten(arrays)
-            calls = [
-                (
-                    seeds[i].tolist() if self.seeded else None,
-                    eqx.combine(structure.unflatten([leaf[i] for leaf in leaves]), rest),
-                )
-                for i in np.ndindex(seeds.shape[:-1])
-            ]
-            try:
-                self._fill(result.reshape(-1, *shape), calls)
-            except BaseException as error:
-                if self._errors is None:
-                    raise
-                self._errors.append(error)
-            return result
+        seed = jax.random.key_data(as_key(key))
+        if not is_traced(seed):
+            return draw(seed)
+        result = jax.ShapeDtypeStruct(np.shape(draw([0])), float_dtype())
+        return call_host(draw, result, seed, vmap_method="sequential")
 
-        float_dtype_ = float_dtype()
-        return jax.pure_callback(
-            batch,
-            jax.ShapeDtypeStruct(shape, float_dtype_),
-            jax.random.key_data(key),
-            arrays,
-            vmap_method="broadcast_all",
-        )
+    def __getstate__(self) -> dict[str, Any]:
+        # Workers cannot be stored, and no result depends on them.
+        return vars(self) | {"executor": None}
 
-    @contextlib.contextmanager
-    def guard(self) -> Iterator[None]:
-        """Raises here what the simulator raised in a callback, which JAX would garble."""
-        with self._lock:
-            self._errors = errors = []
-            self._stop.clear()
-            try:
-                yield
-            except KeyboardInterrupt:
-                self._stop.set()
-                errors.append(KeyboardInterrupt())
-                raise
-            finally:
-                if not self._stop.is_set():
-                    self._errors = None
-            if errors:
-                raise errors[0]
-
-    def _fill(self, result: np.ndarray, calls: list[Call]) -> None:
-        outputs = self._run(calls, result.shape[1], self._stop)
-        with np.errstate(over="ignore"):
-            for slot, (data_set, _) in zip(result, outputs, strict=True):
-                check_shape(data_set.shape, slot.shape)
-                slot[...] = data_set.reshape(slot.shape)
-        self._check_noise(result, calls, any(used for _, used in outputs))
-
-    def _check_noise(self, result: np.ndarray, calls: list[Call], used: bool) -> None:
-        """Judges a batch by the calls that share its first theta."""
-        if used and self._frozen is None:
-            return
-        first = repr(_plain(calls[0][1]))
-        replicates = result[[repr(_plain(theta)) == first for _, theta in calls]]
-        if len(replicates) < 2 or not np.isfinite(replicates).all():
-            return
-        if np.any(replicates != replicates[0]):
-            self._frozen = None
-            if self.seeded and not used:
-                raise ValueError(
-                    "The simulator draws its noise from somewhere other than `rng`, so `key` "
-                    "cannot fix the result. Draw from `rng`, or pass `seeded=False`."
-                )
-        elif self._frozen is not None and not np.isin(replicates, (0, 1)).all():
-            # A model may be constant at one theta, such as a scale of 0, but not at many.
-            self._frozen.add(first)
-            if not used or len(self._frozen) >= _FROZEN_THETAS:
-                raise ValueError(
-                    "The simulator ignores its `rng`: all replicates are equal, so the guarantee "
-                    "is void. Draw every random number from `rng`, and fix no seed inside."
-                )
-
-    def _run(
-        self, calls: list[Call], n: int, stop: threading.Event | None = None
-    ) -> list[tuple[np.ndarray, bool]]:
+    def run(
+        self, calls: list[Call], n: int, read: Callable, stop: threading.Event | None = None
+    ) -> list[Outcome]:
+        """`read(fn(rng, theta, n))` for each call, until `stop` is set."""
+        if not self.seeded:
+            # Drawn here and not by a worker, since Dask runs tasks with equal arguments only once.
+            calls = [Call([secrets.randbits(_FRESH_SEED_BITS)], call.theta) for call in calls]
         if self.executor is None:
-            return _run_calls(self.fn, calls, n, stop)
+            return _run_calls(self.fn, read, calls, n, stop)
         size = -(-len(calls) // self.tasks)
         futures = {}
         try:
             for start in range(0, len(calls), size):
                 part = calls[start : start + size]
-                futures[self.executor.submit(_run_calls, self.fn, part, n)] = part
+                futures[self.executor.submit(_run_calls, self.fn, read, part, n)] = part
             pending = set(futures)
             while pending:
                 if stop is not None and stop.is_set():
@@ -189,11 +135,11 @@ class NumpySimulator:
                 done, pending = wait(pending, _POLL_SECONDS, FIRST_EXCEPTION)
                 for future in done:
                     if error := future.exception():
-                        if not hasattr(error, "__notes__"):
-                            theta = _plain(futures[future][0][1])
+                        if "__notes__" not in vars(error):
+                            theta = plain(futures[future][0].theta)
                             error.add_note(f"The lost task began at theta = {theta}")
                         raise error
-            return [result for future in futures for result in future.result()]
+            return [outcome for future in futures for outcome in future.result()]
         finally:
             for future in futures:
                 future.cancel()
@@ -208,6 +154,8 @@ def from_numpy(
 ) -> NumpySimulator:
     """A simulator from any Python code: `fn(rng, theta, n)` returns one data set.
 
+    That is an array, a data frame or a dict of columns; or `None` for a failed simulation.
+
     Args:
         fn: Gets a `numpy.random.Generator`, and theta as NumPy floats and arrays.
         executor: Runs the calls in parallel. The result does not depend on it.
@@ -221,17 +169,10 @@ def from_numpy(
     """
     if not callable(fn):
         raise TypeError(f"`from_numpy` needs a function `fn(rng, theta, n)`, not {fn!r}.")
+    check_signature(fn, "rng")
     if executor is not None and not isinstance(executor, Executor):
         raise TypeError(
             f"`executor` must be a `concurrent.futures.Executor`, not {executor!r}. "
-            "For Dask, pass `client.get_executor(pure=False)`."
+            "For Dask, pass `client.get_executor()`."
         )
     return NumpySimulator(fn, executor, seeded, check_count("tasks", tasks, 1))
-
-
-def run_guarded(simulate: Callable, compiled: Callable, *args: Any) -> Any:
-    """Calls a compiled function that runs `simulate`, whose exceptions come through intact."""
-    if not isinstance(simulate, NumpySimulator) or is_traced(args):
-        return compiled(*args)
-    with simulate.guard():
-        return jax.block_until_ready(compiled(*args))

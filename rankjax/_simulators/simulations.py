@@ -5,15 +5,12 @@ import math
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from .._core.blocks import block_size, map_blocks, map_devices
-from .._core.parameters import Parameters
-from .program import Program
-
-# A host simulator gets batches this large, so that an executor has work to share out.
-_HOST_BATCH_VALUES = 2**23
+from .._core.arrays import repeat_usable
+from .._data.data_set import Layout
+from .._space.parameters import Parameters
+from .base import AbstractSimulator
 
 # One data set's key and, if it has been drawn already, its noise.
 Seed = tuple[PRNGKeyArray, list[Array] | None]
@@ -21,42 +18,31 @@ Seed = tuple[PRNGKeyArray, list[Array] | None]
 
 @dataclasses.dataclass(frozen=True)
 class Simulations:
-    program: Program
+    simulator: AbstractSimulator
+    layout: Layout
     seeds: Seed  # stacked
 
     def __len__(self) -> int:
         return len(self.seeds[0])
 
     def __getitem__(self, index: slice | Array) -> "Simulations":
-        return Simulations(self.program, jax.tree.map(lambda x: x[index], self.seeds))
+        return dataclasses.replace(self, seeds=jax.tree.map(lambda x: x[index], self.seeds))
 
     def draw(self, seed: Seed, theta: Parameters) -> Float[Array, "n *row"]:
         key, noise = seed
-        return self.program.finish(self.program.noise(key) if noise is None else noise, theta)
+        noise = self.simulator.noise(key) if noise is None else noise
+        return self.layout.hide(self.simulator.finish(noise, theta))
 
     def map(
         self, fn: Callable, extras: PyTree = None, *, values: int = 0, spread: bool = False
     ) -> PyTree:
         """Stacks `fn(seed, extra)`, where one call holds about `values` intermediate values."""
-        values = max(values, math.prod(self.program.shape))
-        items = (self.seeds, extras)
-        if self.program.on_host:
-            block = max(1, _HOST_BATCH_VALUES // values)
-            return map_blocks(lambda item: fn(*item), items, block, pad=False)
-        mapper = map_devices if spread else map_blocks
-        return mapper(lambda item: fn(*item), items, block_size(values))
+        values = max(values, math.prod(self.layout.shape))
+        return self.simulator.map(lambda item: fn(*item), (self.seeds, extras), values, spread)
 
     def stack(self, theta: Parameters) -> Float[Array, "sets n *row"]:
         return self.map(lambda seed, _: self.draw(seed, theta))
 
-    def finite_stack(self, theta: Parameters) -> Float[Array, "sets n *row"]:
-        """The data sets, with finite ones repeated in place of those that failed."""
-        return replace_failures(self.stack(theta))
-
-
-def replace_failures(stack: Array) -> Array:
-    finite = jnp.isfinite(stack).reshape(len(stack), -1).all(1)
-    places = jnp.arange(len(stack))
-    wanted = places % jnp.maximum(finite.sum(), 1) + 1
-    source = jnp.searchsorted(jnp.cumsum(finite), wanted, method="compare_all")
-    return jnp.where(finite.any(), stack[jnp.minimum(source, len(stack) - 1)], 0)
+    def without_failures(self, stack: Float[Array, "sets n *row"]) -> Float[Array, "sets n *row"]:
+        """The data sets, with usable ones repeated in place of those that failed."""
+        return repeat_usable(stack, self.layout.usable(stack))

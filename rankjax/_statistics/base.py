@@ -2,13 +2,19 @@
 
 import abc
 import math
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
-from .._core.parameters import Parameters
+from .._data.checks import Missing
+from .._data.data_set import Layout
 from .._simulators.simulations import Simulations
+from .._space.parameters import Parameters
+
+# The gradient of a quantity, at a theta.
+Aim = Callable[[Parameters], Float[Array, " p"]]
 
 
 class Sizes(NamedTuple):
@@ -17,6 +23,8 @@ class Sizes(NamedTuple):
     shape: tuple[int, ...]  # of one data set
     parameters: int
     m: int
+    context: int = 0  # fixed columns
+    missing: Missing | None = None
 
     @property
     def n(self) -> int:
@@ -35,11 +43,73 @@ class Cost(NamedTuple):
     values: int  # intermediate values in one call of `summarise`
 
 
+class Guide(NamedTuple):
+    """A statistic's account of where the observed data point, which steers the searches."""
+
+    score: Float[Any, " p"]
+    # A step d in theta moves the score by -factor d.
+    factor: Float[Any, "p p"]
+    # For each aim, its unit score; and the weights of the score's squares along and across it.
+    axes: Float[Any, "aims p"]
+    weights: Float[Any, "aims 2"]
+    misfit: Float[Any, ""]
+    # The misfit that counts for nothing, and what the rest adds to the reference variable.
+    allowance: Float[Any, ""]
+    penalty: Float[Any, ""]
+
+
+class Assessment(NamedTuple):
+    """All that a search learns from a statistic at one theta."""
+
+    # The test's own reference variables and then, from a guided statistic, each aimed test's.
+    reference_variables: Float[Array, "tests m"]
+    # What the fit p-value ranks.
+    misfit: Float[Array, " m"]
+    guide: Guide | None
+
+
 class AbstractStatistic(eqx.Module):
-    """`prepare` never sees the data, `summarise` sees one data set without knowing which, and
-    `compare` must treat its m summaries alike. The reference variables are then exchangeable."""
+    """`prepare` never sees the observed values, `summarise` sees one data set without knowing
+    which, and `compare` must treat its m summaries alike. The reference variables are then
+    exchangeable. The other methods say what the searches may ask of it."""
 
     default_m: ClassVar[int] = 200
+    # Whether `assess` gives a guide and aimed tests.
+    guided: ClassVar[bool] = False
+    # Whether a low rank at the estimate shows that the model fits. A score's is low by design.
+    sees_misfit: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def traced(self, theta: Parameters, layout: Layout) -> Self:
+        """The same statistic, with each of the user's functions replaced by its `Program`."""
+
+    @abc.abstractmethod
+    def prepare(self, pilot: Simulations, theta: Parameters, sizes: Sizes) -> PyTree:
+        """Whatever is adapted to theta, from independent simulations."""
+
+    @abc.abstractmethod
+    def summarise(self, prepared: Any, key: PRNGKeyArray, data_set: Array) -> PyTree: ...
+
+    def compare(
+        self, prepared: Any, summaries: Any, usable: Bool[Array, " m"]
+    ) -> Float[Array, " m"]:
+        """The reference variables, from the stacked summaries."""
+        return summaries
+
+    def assess(
+        self,
+        prepared: Any,
+        summaries: Any,
+        usable: Bool[Array, " m"],
+        gradients: Float[Array, "aims p"],
+        forgiven: Float[Array, ""] | float,
+    ) -> Assessment:
+        """`compare`, for a search for quantities with these gradients.
+
+        The observed data set's misfit may be ignored up to `forgiven`.
+        """
+        z = self.compare(prepared, summaries, usable)
+        return Assessment(z[None], z, None)
 
     @property
     def never_negative(self) -> bool:
@@ -50,25 +120,33 @@ class AbstractStatistic(eqx.Module):
         """Whether each reference variable depends on its own data set alone."""
         return True
 
+    @property
+    def lags_seen(self) -> int:
+        """How many earlier rows it relates each row to."""
+        return 0
+
     def check(self, sizes: Sizes) -> None:
         """Refuses a problem that the statistic cannot handle."""
 
     def cost(self, sizes: Sizes) -> Cost:
         return Cost(0, 0, sizes.n * sizes.columns)
 
-    @abc.abstractmethod
-    def prepare(self, pilot: Simulations, theta: Parameters, sizes: Sizes) -> PyTree:
-        """The context: whatever is adapted to theta, from independent simulations."""
+    def with_pilot(self, pilot: int) -> Self:
+        """A version with a pilot of about this size, if the size is the library's to choose."""
+        return self
 
-    def steadied(self, context: Any) -> PyTree:
-        """The context, without derivatives through any scale that it adapted."""
-        return context
+    def aimed(self, aim: Aim) -> Self:
+        """A version with more power along one quantity, if it is guided."""
+        return self
 
-    @abc.abstractmethod
-    def summarise(self, context: Any, key: PRNGKeyArray, data_set: Array) -> PyTree: ...
+    def leaves_misfit(self, sizes: Sizes) -> bool:
+        """Whether anything is left to test the fit with, once theta is fitted."""
+        return True
 
-    def compare(
-        self, context: Any, summaries: Any, finite: Bool[Array, " m"]
-    ) -> Float[Array, " m"]:
-        """The reference variables, from the stacked summaries."""
-        return summaries
+    def reduced(self, data_set: Array) -> Float[Array, " k"] | None:
+        """All that it sees of a data set, if that is a summary and not the rows."""
+        return None
+
+    def steadied(self, prepared: Any) -> PyTree:
+        """What was prepared, without derivatives through any scale that it adapted."""
+        return prepared

@@ -1,26 +1,18 @@
 """The user's own reference variable."""
 
 from collections.abc import Callable
+from typing import Any, Self
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from .._core.parameters import Parameters
+from .._core.keys import example_key
+from .._core.program import trace_in_jax
+from .._core.trees import replace
+from .._data.data_set import Layout
 from .._simulators.simulations import Simulations
+from .._space.parameters import Parameters
 from .base import AbstractStatistic, Sizes
-
-
-def call_traced(name: str, fn: Callable, *args: PyTree) -> Array:
-    """Calls one of the user's functions, which must be written in JAX."""
-    try:
-        return jnp.asarray(fn(*args), float)
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        raise TypeError(
-            f"JAX cannot trace {name}: write it with `jax.numpy`, also for a `from_numpy` "
-            f"simulator. JAX said: {str(error).splitlines()[0]}"
-        ) from None
 
 
 class Statistic(AbstractStatistic):
@@ -33,20 +25,26 @@ class Statistic(AbstractStatistic):
     >>> off_centre = rj.Statistic(lambda key, theta, x: jnp.abs(x.mean() - theta["loc"]), True)
     """
 
-    fn: Callable[[PRNGKeyArray, PyTree, Array], Array]
+    fn: Callable[[PRNGKeyArray, PyTree, Any], Array]
     nonnegative: bool = eqx.field(default=False, static=True)
 
     @property
     def never_negative(self) -> bool:
         return self.nonnegative
 
+    def traced(self, theta: Parameters, layout: Layout) -> Self:
+        def value(key: PRNGKeyArray, theta: Parameters, data_set: Array) -> Array:
+            return self.fn(key, theta.unpack(), layout.present(data_set))
+
+        program = trace_in_jax("the statistic", value, example_key(), theta, layout.example())
+        if set(program.shape) - {1}:
+            raise ValueError(f"The statistic must return a scalar, not shape {program.shape}.")
+        return replace(self, fn=program)
+
     def prepare(self, pilot: Simulations, theta: Parameters, sizes: Sizes) -> Parameters:
         return theta
 
     def summarise(
-        self, context: Parameters, key: PRNGKeyArray, data_set: Array
+        self, prepared: Parameters, key: PRNGKeyArray, data_set: Array
     ) -> Float[Array, ""]:
-        value = call_traced("the statistic", self.fn, key, context.unpack(), data_set)
-        if value.size != 1:
-            raise ValueError(f"The statistic must return a scalar, not shape {value.shape}.")
-        return value.reshape(())
+        return self.fn(key, prepared, data_set).reshape(())

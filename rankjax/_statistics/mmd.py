@@ -1,7 +1,7 @@
 """Reference variables from the maximum mean discrepancy."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple, get_args
+from typing import ClassVar, Literal, NamedTuple, Self, get_args
 
 import equinox as eqx
 import jax
@@ -12,9 +12,11 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from .._core import limits
 from .._core.arrays import dot, stop_gradient
 from .._core.blocks import block_size, map_blocks
-from .._core.parameters import Parameters
+from .._core.trees import replace
+from .._data.data_set import Layout
 from .._simulators.simulations import Simulations
-from ..kernels._base import Custom, Kernel, Points, as_kernel, take
+from .._space.parameters import Parameters
+from ..kernels._base import Kernel, Points, as_kernel, take
 from ..kernels._exact import check_two_rows, cross_mean, within_mean
 from ..kernels._landmarks import Landmarks
 from ..kernels._standard import Gaussian
@@ -45,13 +47,15 @@ class Embedding(NamedTuple):
     within: Float[Array, ""]
 
 
-class Context(NamedTuple):
+class Prepared(NamedTuple):
     kernel: Kernel
     landmarks: Landmarks | None
     reference: Array
     shared: Embedding
     theta: Parameters
     pilot: Simulations
+    # What stands in the holes.
+    fill: Array | float
 
 
 class MMD(AbstractStatistic):
@@ -67,6 +71,8 @@ class MMD(AbstractStatistic):
 
     >>> statistic = rj.MMD(rj.kernels.Laplace(), reference="all_pairs")
     """
+
+    sees_misfit: ClassVar[bool] = True
 
     kernel: Kernel
     reference: Reference = eqx.field(static=True)
@@ -91,15 +97,20 @@ class MMD(AbstractStatistic):
     def separable(self) -> bool:
         return self.reference != "all_pairs"
 
+    def traced(self, theta: Parameters, layout: Layout) -> Self:
+        rows = jax.eval_shape(lambda data_set: _rows(layout, data_set, 0), layout.example())
+        return replace(self, kernel=self.kernel.traced(rows.shape[1:]))
+
     def _landmarks(self, sizes: Sizes) -> int:
         """How many to use; 0 for the exact sum."""
-        count = next((k for d, k in _LANDMARKS if sizes.columns <= d), _MOST_LANDMARKS)
+        count = next(
+            (k for d, k in _LANDMARKS if sizes.columns + sizes.context <= d), _MOST_LANDMARKS
+        )
         if not isinstance(self.kernel, Gaussian):
             count = max(count, _LANDMARKS[-1][1])  # rougher kernels need more
         if self.method == "auto":
             # Nothing says that a user's function is positive definite, as landmarks need.
-            parts = jax.tree.leaves(self.kernel, is_leaf=lambda part: isinstance(part, Custom))
-            if any(isinstance(part, Custom) for part in parts):
+            if not self.kernel.known_positive:
                 return 0
             rows = sizes.n * (sizes.m // 2 if self.reference == "all_pairs" else 1)
             return count if rows >= _ROWS_PER_LANDMARK * count else 0
@@ -118,8 +129,10 @@ class MMD(AbstractStatistic):
         own = sizes.m if self.reference == "independent" else 0
         return Cost(pilot, pilot + own, sizes.n * max(landmarks or sizes.n, sizes.columns))
 
-    def prepare(self, pilot: Simulations, theta: Parameters, sizes: Sizes) -> Context:
-        stack = pilot.finite_stack(theta)
+    def prepare(self, pilot: Simulations, theta: Parameters, sizes: Sizes) -> Prepared:
+        stack = pilot.without_failures(pilot.stack(theta))
+        fill = _mean_row(stack) if sizes.missing else 0.0
+        stack = jax.vmap(lambda data_set: _rows(pilot.layout, data_set, fill))(stack)
         size = self._landmarks(sizes)
         rows = stack[1:].reshape(-1, *stack.shape[2:])
         # A fixed shuffle, so that trends and fixed covariates are seen over their whole range.
@@ -127,36 +140,54 @@ class MMD(AbstractStatistic):
         kernel = self.kernel.adapt(rows)
         landmarks = Landmarks(kernel, kernel.embed(rows), size) if size else None
         shared = _embed(kernel, landmarks, stack[0])
-        return Context(kernel, landmarks, stack[0], shared, theta, pilot)
+        return Prepared(kernel, landmarks, stack[0], shared, theta, pilot, fill)
 
-    def steadied(self, context: Context) -> Context:
-        kernel, landmarks = stop_gradient((context.kernel, context.landmarks))
-        shared = _embed(kernel, landmarks, context.reference)
-        return context._replace(kernel=kernel, landmarks=landmarks, shared=shared)
+    def steadied(self, prepared: Prepared) -> Prepared:
+        kernel, landmarks = stop_gradient((prepared.kernel, prepared.landmarks))
+        shared = _embed(kernel, landmarks, prepared.reference)
+        return prepared._replace(kernel=kernel, landmarks=landmarks, shared=shared)
 
-    def summarise(self, context: Context, key: PRNGKeyArray, data_set: Array) -> Array | Embedding:
-        own = _embed(context.kernel, context.landmarks, data_set)
+    def summarise(
+        self, prepared: Prepared, key: PRNGKeyArray, data_set: Array
+    ) -> Array | Embedding:
+        layout = prepared.pilot.layout
+        own = _embed(prepared.kernel, prepared.landmarks, _rows(layout, data_set, prepared.fill))
         if self.reference == "all_pairs":
             return own
         if self.reference == "shared":
-            return _distance(context, own, context.shared)
-        drawn = context.pilot.draw((key, None), context.theta)
-        drawn = jnp.where(jnp.isfinite(drawn).all(), drawn, context.reference)
-        return _distance(context, own, _embed(context.kernel, context.landmarks, drawn))
+            return _distance(prepared, own, prepared.shared)
+        drawn = prepared.pilot.draw((key, None), prepared.theta)
+        drawn = jnp.where(
+            layout.usable(drawn), _rows(layout, drawn, prepared.fill), prepared.reference
+        )
+        return _distance(prepared, own, _embed(prepared.kernel, prepared.landmarks, drawn))
 
     def compare(
-        self, context: Context, summaries: Array | Embedding, finite: Bool[Array, " m"]
+        self, prepared: Prepared, summaries: Array | Embedding, usable: Bool[Array, " m"]
     ) -> Float[Array, " m"]:
         if not isinstance(summaries, Embedding):
             return summaries
-        usable = finite & jnp.isfinite(summaries.within)
+        usable = usable & jnp.isfinite(summaries.within)
         count, within = usable.sum(), jnp.where(usable, summaries.within, 0)
-        if context.landmarks is None:
-            crossed = _cross_totals(context.kernel, summaries.value, usable)
+        if prepared.landmarks is None:
+            crossed = _cross_totals(prepared.kernel, summaries.value, usable)
             return (count - 2) * summaries.within + within.sum() - 2 * crossed
         means = jnp.where(usable[:, None], summaries.value, 0)
         squares = jnp.sum((means - means.sum(0) / count) ** 2, axis=1) * usable
         return count * squares + squares.sum() - (count - 2) * summaries.within - within.sum()
+
+
+def _mean_row(stack: Float[Array, "sets n *row"]) -> Float[Array, "*row"]:
+    present = ~jnp.isnan(stack)
+    return jnp.where(present, stack, 0).sum((0, 1)) / jnp.maximum(present.sum((0, 1)), 1)
+
+
+def _rows(layout: Layout, data_set: Array, fill: Array | float) -> Array:
+    """The rows as the kernel gets them: holes filled, and the context beside them."""
+    rows = layout.filled(data_set, fill)
+    if not layout.context.size:
+        return rows
+    return jnp.concatenate([rows.reshape(len(rows), -1), layout.context], axis=1)
 
 
 def _embed(kernel: Kernel, landmarks: Landmarks | None, data_set: Array) -> Embedding:
@@ -166,9 +197,9 @@ def _embed(kernel: Kernel, landmarks: Landmarks | None, data_set: Array) -> Embe
     return Embedding(*landmarks.embed(points))
 
 
-def _distance(context: Context, a: Embedding, b: Embedding) -> Float[Array, ""]:
-    if context.landmarks is None:
-        return a.within + b.within - 2 * cross_mean(context.kernel, a.value, b.value)
+def _distance(prepared: Prepared, a: Embedding, b: Embedding) -> Float[Array, ""]:
+    if prepared.landmarks is None:
+        return a.within + b.within - 2 * cross_mean(prepared.kernel, a.value, b.value)
     return dot(a.value - b.value, a.value - b.value) - a.within - b.within
 
 

@@ -1,7 +1,7 @@
 """The default statistic: an estimate of the score, from simulations alone."""
 
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -9,22 +9,29 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from .._core import limits
+from .._core.arrays import repeat_finite
 from .._core.blocks import block_size, map_blocks
-from .._core.parameters import Parameters
-from .._core.quantity import Quantity
-from .._simulators.simulations import Simulations, replace_failures
-from .base import AbstractStatistic, Cost, Sizes
-from .features import Design, RowFeatures, SummaryFeatures, summarise
-from .jacobian import BLOCKS, jacobian, simulations_needed
+from .._core.program import Program, trace_in_jax
+from .._core.trees import replace
+from .._data.data_set import Layout
+from .._features.design import Design
+from .._features.jacobian import BLOCKS, jacobian, simulations_needed
+from .._features.rows import RowFeatures
+from .._features.summary import SummaryFeatures
+from .._features.whitening import RowWhitening, apply, pooled_whitening
+from .._simulators.simulations import Simulations
+from .._space.parameters import Parameters
+from .base import AbstractStatistic, Aim, Assessment, Cost, Guide, Sizes
 from .split import Split
-from .whitening import RowWhitening, apply, pooled_whitening
 
 # The Jacobian's noise falls with the pilot's rows; this many leave about 6%.
 _PILOT_ROWS = 20_000
 _LEAST_PILOT, _MOST_PILOT, _SUMMARY_PILOT, _SINGLE_ROW_PILOT = 32, 400, 200, 1000
+# Under a budget. A smaller pilot gives a Jacobian that is mostly noise.
+_CHEAPEST_PILOT = 2 * BLOCKS
 
 
-class Context(NamedTuple):
+class Prepared(NamedTuple):
     features: RowFeatures | SummaryFeatures
     rows: RowWhitening
     origin: Float[Array, " k"]
@@ -44,33 +51,34 @@ class SimulatedScore(AbstractStatistic):
         summary: `summary(data_set)` returns a vector, to use in place of the automatic features.
         lags: Treats the rows as one time series, and relates each to so many before it.
         pilot: The data sets behind the features and the Jacobian. By default fewer as n grows.
-        aim: Set by `RankTest.aimed`.
 
     >>> statistic = rj.SimulatedScore(lags=1)
     """
 
     default_m: ClassVar[int] = 1000
+    guided: ClassVar[bool] = True
+    sees_misfit: ClassVar[bool] = True
 
-    summary: Callable[[Array], Array] | None
+    summary: Callable[[Any], Array] | None
     lags: int = eqx.field(static=True)
     pilot: int | None = eqx.field(static=True)
-    aim: Quantity | None
+    aim: Aim | None
 
     def __init__(
         self,
-        summary: Callable[[Array], Array] | None = None,
+        summary: Callable[[Any], Array] | None = None,
         lags: int = 0,
         *,
         pilot: int | None = None,
-        aim: Quantity | None = None,
     ) -> None:
         if summary is not None and not callable(summary):
             raise TypeError(f"`summary` must be a function of a data set, not {summary!r}.")
         if summary is not None and lags:
             raise ValueError("`summary` replaces the features that `lags` shapes: give only one.")
-        self.summary, self.aim = summary, aim
+        self.summary = summary
+        self.aim = None
         self.lags = limits.check_count("lags", lags, 0)
-        self.pilot = None if pilot is None else limits.check_count("pilot", pilot, 2 * BLOCKS)
+        self.pilot = None if pilot is None else limits.check_count("pilot", pilot, _CHEAPEST_PILOT)
 
     @property
     def never_negative(self) -> bool:
@@ -80,13 +88,44 @@ class SimulatedScore(AbstractStatistic):
     def separable(self) -> bool:
         return False
 
-    def aimed(self, quantity: Quantity | None) -> "SimulatedScore":
-        return SimulatedScore(self.summary, self.lags, pilot=self.pilot, aim=quantity)
+    @property
+    def lags_seen(self) -> int:
+        return self.lags
+
+    def traced(self, theta: Parameters, layout: Layout) -> Self:
+        summary = aim = None
+        if (fn := self.summary) is not None:
+            summary = trace_in_jax(
+                "the summary",
+                lambda data_set: jnp.asarray(fn(layout.present(data_set))).ravel(),
+                layout.example(),
+            )
+        if self.aim is not None:
+            aim = Program.trace(self.aim, theta)
+        return replace(self, summary=summary, aim=aim)
+
+    def aimed(self, aim: Aim) -> Self:
+        return replace(self, aim=aim)
+
+    def with_pilot(self, pilot: int) -> Self:
+        if self.pilot is not None:
+            return self
+        return replace(self, pilot=max(_CHEAPEST_PILOT, pilot))
+
+    def reduced(self, data_set: Array) -> Float[Array, " k"] | None:
+        return None if self.summary is None else self.summary(data_set)
+
+    def leaves_misfit(self, sizes: Sizes) -> bool:
+        return self.feature_count(sizes) > sizes.parameters
+
+    def _design(self, sizes: Sizes) -> Design:
+        return Design(sizes.n - self.lags, sizes.columns, self.lags, sizes.context, sizes.missing)
 
     def feature_count(self, sizes: Sizes) -> int:
-        if (summary := self.summary) is None:
-            return Design.of(sizes, self.lags).size
-        return jax.eval_shape(lambda: summarise(summary, jnp.zeros(sizes.shape))).size
+        if self.summary is None:
+            return self._design(sizes).size
+        assert isinstance(self.summary, Program)
+        return self.summary.shape[0]
 
     def check(self, sizes: Sizes) -> None:
         limits.check_limit(
@@ -102,7 +141,7 @@ class SimulatedScore(AbstractStatistic):
             )
         limits.check_limit(
             "For the default statistic, the number of columns, lags or summaries",
-            self.feature_count(sizes) if self.summary else Design.of(sizes, self.lags).width,
+            self.feature_count(sizes) if self.summary else self._design(sizes).width,
             limits.SCORE_COLUMNS,
             "Give it a shorter `summary`, or use `MMD`.",
         )
@@ -112,56 +151,82 @@ class SimulatedScore(AbstractStatistic):
         if self.summary is not None:
             pilot, values = max(_SUMMARY_PILOT, 4 * features), sizes.n * sizes.columns
         else:
-            design = Design.of(sizes, self.lags)
+            design = self._design(sizes)
             pilot = min(max(_PILOT_ROWS // design.rows, _LEAST_PILOT), _MOST_PILOT)
             pilot = _SINGLE_ROW_PILOT if design.rows <= 2 else pilot
             pilot, values = max(pilot, 8 * features // design.rows), sizes.n * features
         pilot = BLOCKS * -(-(self.pilot or pilot) // BLOCKS)
         return Cost(pilot, pilot + simulations_needed(pilot, sizes.parameters), values)
 
-    def prepare(self, pilot: Simulations, theta: Parameters, sizes: Sizes) -> Context:
+    def prepare(self, pilot: Simulations, theta: Parameters, sizes: Sizes) -> Prepared:
         drawn, values = pilot.stack(theta), self.cost(sizes).values
-        stack = replace_failures(drawn)
+        stack = pilot.without_failures(drawn)
         if self.summary is None:
-            features = RowFeatures(Design.of(sizes, self.lags), stack)
+            features = RowFeatures(self._design(sizes), stack, pilot.layout.context)
             n = features.design.rows
         else:
             features, n = SummaryFeatures(self.summary, stack), 1
         stride = max(1, len(stack) * n // _PILOT_ROWS)
         terms = jax.vmap(lambda data_set: features.rows(data_set, stride))(stack)
-        terms = terms if self.summary is None else replace_failures(terms)
+        terms = terms if self.summary is None else repeat_finite(terms)
         rows = RowWhitening.of(terms, n)
         origin = jnp.pad(terms.mean((0, 2)), (0, self.feature_count(sizes) - terms.shape[1]))
 
         def whitened(data_set: Array) -> Array:
-            finite = jnp.isfinite(data_set).all()
+            usable = pilot.layout.usable(data_set)
             return jnp.where(
-                finite, rows(features(jnp.where(finite, data_set, 0)) - origin), jnp.nan
+                usable, rows(features(jnp.where(usable, data_set, 0)) - origin), jnp.nan
             )
 
         at_theta = map_blocks(whitened, drawn, block_size(values))
         slopes = jacobian(whitened, pilot, at_theta, theta, values)
-        return Context(features, rows, origin, at_theta, slopes, theta)
+        return Prepared(features, rows, origin, at_theta, slopes, theta)
 
-    def summarise(self, context: Context, key: PRNGKeyArray, data_set: Array) -> Float[Array, " k"]:
-        return context.features(data_set)
+    def summarise(
+        self, prepared: Prepared, key: PRNGKeyArray, data_set: Array
+    ) -> Float[Array, " k"]:
+        return prepared.features(data_set)
 
-    def split(
-        self, context: Context, summaries: Float[Array, "m k"], finite: Bool[Array, " m"]
+    def _split(
+        self, prepared: Prepared, summaries: Float[Array, "m k"], succeeded: Bool[Array, " m"]
     ) -> Split:
         m = len(summaries)
-        pool = jnp.concatenate([context.rows(summaries - context.origin), context.pilot])
-        usable = jnp.isfinite(pool).all(1) & jnp.pad(finite, (0, len(pool) - m), constant_values=1)
+        pool = jnp.concatenate([prepared.rows(summaries - prepared.origin), prepared.pilot])
+        usable = jnp.isfinite(pool).all(1) & jnp.pad(
+            succeeded, (0, len(pool) - m), constant_values=1
+        )
         pool = jnp.where(usable[:, None], pool, 0)
-        mean, white, weights = pooled_whitening(pool, usable, context.rows)
-        split = Split.of(apply(white, pool - mean), weights, apply(white, context.jacobian), m)
+        mean, white, weights = pooled_whitening(pool, usable, prepared.rows)
+        split = Split.of(apply(white, pool - mean), weights, apply(white, prepared.jacobian), m)
         return split._replace(misfit=jnp.where(usable[:m], split.misfit, jnp.inf))
 
-    def direction(self, theta: Parameters) -> Float[Array, " p"]:
-        return jnp.zeros(theta.size) if self.aim is None else self.aim.gradient(theta)
+    def _direction(self, theta: Parameters) -> Float[Array, " p"]:
+        return jnp.zeros(theta.size) if self.aim is None else self.aim(theta)
 
     def compare(
-        self, context: Context, summaries: Float[Array, "m k"], finite: Bool[Array, " m"]
+        self, prepared: Prepared, summaries: Float[Array, "m k"], usable: Bool[Array, " m"]
     ) -> Float[Array, " m"]:
-        split = self.split(context, summaries, finite)
-        return split.distance(split.axis(self.direction(context.theta))) + split.penalty()
+        split = self._split(prepared, summaries, usable)
+        return split.reference_variables(split.axis(self._direction(prepared.theta)))
+
+    def assess(
+        self,
+        prepared: Prepared,
+        summaries: Float[Array, "m k"],
+        usable: Bool[Array, " m"],
+        gradients: Float[Array, "aims p"],
+        forgiven: Float[Array, ""] | float,
+    ) -> Assessment:
+        split = self._split(prepared, summaries, usable)
+        axes = jax.vmap(split.axis)(jnp.vstack([self._direction(prepared.theta), gradients]))
+        guide = Guide(
+            score=split.scores[0],
+            factor=split.factor,
+            axes=axes,
+            weights=jax.vmap(split.observed_weights)(axes),
+            misfit=split.misfit[0],
+            allowance=split.allowance,
+            penalty=split.penalty(forgiven)[0],
+        )
+        z = jax.vmap(lambda axis: split.reference_variables(axis, forgiven))(axes)
+        return Assessment(z, split.left_over(), guide)

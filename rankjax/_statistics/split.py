@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._core.arrays import dot, positive_or, safe_sqrt, whitener
-from .whitening import unskewing
+from .._features.whitening import unskewing
 
 # The weight of the other parameters in an aimed test. Less lets them stray; more widens the cut.
 _NUISANCE_WEIGHT = 0.3
@@ -98,6 +98,15 @@ class Split(NamedTuple):
         plain = jnp.array([1, jnp.where(axis.any(), _NUISANCE_WEIGHT, 1)])
         # Near 0 the ratio is mostly rounding.
         return (jnp.stack(self.lengths(axis))[:, 0] + 0.1 * plain) / (jnp.abs(squares) + 0.1)
+
+    def reference_variables(
+        self, axis: Float[Array, " p"], forgiven: Array | float = 0.0
+    ) -> Float[Array, " m"]:
+        """The distance, plus a penalty on misfit.
+
+        Forgiving lowers the observed variable alone, so that it can only add to the region.
+        """
+        return self.distance(axis) + self.penalty().at[0].set(self.penalty(forgiven)[0])
 
     def penalty(self, forgiven: Array | float = 0.0) -> Float[Array, " m"]:
         excess = jnp.maximum(self.misfit - jnp.maximum(self.allowance, forgiven), 0)

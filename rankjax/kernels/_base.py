@@ -8,6 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
+from .._core.arrays import float_dtype
+from .._core.program import Program, trace_in_jax
+
 Rows = Float[Array, "n *row"]
 # Rows as `Kernel.embed` leaves them: arrays with one entry for each row.
 Points = PyTree
@@ -34,6 +37,21 @@ class Kernel(eqx.Module):
         """This kernel, made ready for rows like these. With `scales`, they set any open scale."""
         return self
 
+    def traced(self, row: tuple[int, ...]) -> "Kernel":
+        """The same kernel on rows of this shape, with the user's functions as `Program`s."""
+        own = type(self)
+        if own.adapt is not Kernel.adapt or own.embed not in (Kernel.embed, Custom.embed):
+            return self  # it is more than its `pair`, as the built-in ones are
+        point = jax.eval_shape(lambda rows: self.embed(rows)[0], _example((1, *row)))
+        return _Traced(
+            trace_in_jax("the kernel", self.pair, point, point), point.shape, self.known_positive
+        )
+
+    @property
+    def known_positive(self) -> bool:
+        """Whether it is known to be positive definite, at least on contrasts."""
+        return True
+
     def __call__(self, x: ArrayLike, y: ArrayLike) -> Float[Array, ""]:
         return self.pair(*(take(self.embed(jnp.asarray(row, float)[None]), 0) for row in (x, y)))
 
@@ -51,6 +69,32 @@ class Custom(Kernel):
 
     def pair(self, x: Points, y: Points) -> Float[Array, ""]:
         return jnp.reshape(self.fn(x, y), ())
+
+    @property
+    def known_positive(self) -> bool:
+        return False
+
+
+class _Traced(Kernel):
+    """A kernel that is only a function of two rows."""
+
+    program: Program
+    point: tuple[int, ...] = eqx.field(static=True)
+    positive: bool = eqx.field(static=True)
+
+    def embed(self, rows: Rows) -> Points:
+        return rows.reshape(len(rows), *self.point)
+
+    def pair(self, x: Points, y: Points) -> Float[Array, ""]:
+        return self.program(x, y)
+
+    @property
+    def known_positive(self) -> bool:
+        return self.positive
+
+
+def _example(shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, float_dtype())
 
 
 def as_kernel(kernel: Kernel | Callable) -> Kernel:
@@ -84,6 +128,13 @@ class Sum(Kernel):
     def adapt(self, pilot: Rows, *, scales: bool = True) -> Kernel:
         return Sum(*(term.adapt(pilot, scales=scales) for term in self.terms))
 
+    def traced(self, row: tuple[int, ...]) -> Kernel:
+        return Sum(*(term.traced(row) for term in self.terms))
+
+    @property
+    def known_positive(self) -> bool:
+        return all(term.known_positive for term in self.terms)
+
 
 class Embedded(Kernel):
     """`kernel(embedding(x), embedding(y))`, where `embedding` maps one row to an array.
@@ -106,6 +157,14 @@ class Embedded(Kernel):
     def adapt(self, pilot: Rows, *, scales: bool = True) -> Kernel:
         kernel = self.kernel.adapt(jax.vmap(self.embedding)(pilot), scales=scales)
         return Embedded(kernel, self.embedding)
+
+    def traced(self, row: tuple[int, ...]) -> Kernel:
+        embedding = trace_in_jax("the embedding", self.embedding, _example(row))
+        return Embedded(self.kernel.traced(embedding.shape), embedding)
+
+    @property
+    def known_positive(self) -> bool:
+        return self.kernel.known_positive
 
 
 def count(points: Points) -> int:

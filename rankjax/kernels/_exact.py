@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._core import compiled
 from .._core.blocks import block_values
-from .._core.data import as_data
+from .._data.checks import as_array
 from ._base import Kernel, Points, as_kernel, count, take
 
 # XLA reduces a tile without storing it, so tiles can exceed a block, and then use every core.
@@ -103,14 +103,13 @@ def mmd2(x: Any, y: Any, kernel: Kernel | Callable) -> Float[Array, ""]:
     >>> float(rj.mmd2([0, 1], [3, 4], rj.kernels.Energy()))
     4.0
     """
-    x, y = as_data(x), as_data(y)
+    x, y = as_array(x), as_array(y)
     check_two_rows(min(len(x), len(y)))
     if x.shape[1:] != y.shape[1:] and not x.size // len(x) == y.size // len(y) == 1:
         raise ValueError(f"The rows of x and y differ: the shapes are {x.shape} and {y.shape}.")
-    return _mmd2(x, y, as_kernel(kernel))
+    return compiled.run(_mmd2, x, y, as_kernel(kernel).traced(x.shape[1:]))
 
 
-@eqx.filter_jit
 def _mmd2(x: Array, y: Array, kernel: Kernel) -> Float[Array, ""]:
     kernel = kernel.adapt(x, scales=False)
     xs, ys = kernel.embed(x), kernel.embed(y.reshape(len(y), *x.shape[1:]))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 import rankjax as rj
+from rankjax._space.quantity import Quantity
 from tests.common import FALSE_ALARM, NORMAL, uniformity
 
 M, N = 10, 5
@@ -22,9 +23,7 @@ def rounded(key, theta, n):
 
 STATISTICS = {
     "simulated score": rj.SimulatedScore(),
-    "simulated score, aimed": rj.SimulatedScore(
-        aim=rj.RankTest(NORMAL, [0], key=0).aimed("loc").statistic.aim, pilot=32
-    ),
+    "simulated score, aimed": rj.SimulatedScore(pilot=32).aimed(Quantity("loc").gradient),
     "simulated score, lags": rj.SimulatedScore(lags=1, pilot=32),
     "simulated score, summary": rj.SimulatedScore(
         lambda x: jnp.array([x.mean(), x.max()]), pilot=32

@@ -5,7 +5,6 @@ import pytest
 
 import rankjax as rj
 from rankjax import kernels
-from rankjax._test.evaluation import _draw, sizes_of
 from tests.common import BOUNDS, DATA, NORMAL, TRUTH, quick_test
 
 
@@ -18,7 +17,7 @@ def variables(data, *args, **options):
 def test_exact_variables_are_the_papers(reference):
     kernel = kernels.Gaussian(2.0)
     test = quick_test(statistic=rj.MMD(kernel, reference, "exact"), m=6)
-    draws = _draw(test, sizes_of(test, test.parameters(TRUTH)))
+    draws = test.ranker(test.parameters(TRUTH)).draws()
     sets = [DATA] + [NORMAL(key, TRUTH, 50) for key in draws.seeds[0][1:]]
     others = {
         "shared": lambda i: [sets[6]],

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 import rankjax as rj
 from rankjax._statistics.base import Sizes
-from rankjax._test.rank_test import _answers
 from tests.common import BOUNDS, DATA, NORMAL, TRUTH, bernoulli, quick_test
 
 
@@ -92,7 +91,7 @@ def test_a_large_sample_needs_little_memory_and_a_smaller_pilot():
     pilots = [rj.SimulatedScore().cost(Sizes((n,), 2, 1000)).pilot for n in (20, 200, 100_000)]
     assert pilots[0] > pilots[1] > pilots[2]
     test = rj.RankTest(NORMAL, np.zeros(100_000), key=0)
-    compiled = _answers.lower(test, test.parameters(TRUTH)).compile().compiled
+    compiled = jax.jit(test.rank).lower(TRUTH).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 500e6
 
 

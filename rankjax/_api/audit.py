@@ -1,0 +1,115 @@
+"""Coverage, measured on the user's own simulator."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+from jaxtyping import PyTree
+
+from .._core.keys import KeyLike
+from .._core.limits import check_count
+from .._core.ranks import Band
+from .._core.terminal import progress
+from .._ranking.given import starting_point
+from .._ranking.rank_test import RankTest
+from .._ranking.ranker import Ranker
+from .._ranking.repeats import draw_repeat, repeat_of, repeat_test
+from .._reports.audit import Audit, standard_error_of
+from .._search.intervals import Interval, find_intervals
+from .._search.survey import survey
+from .._simulators.base import SimulatorLike
+from .._simulators.connect import example_data
+from .._space.bounds import Bounds, BoundsLike
+from .._space.parameters import Parameters, checked
+from .._space.quantity import Quantity, named_quantities
+from .._statistics.base import AbstractStatistic
+
+
+def audit(
+    simulate: SimulatorLike,
+    theta: PyTree,
+    n: int,
+    bounds: BoundsLike | None = None,
+    *,
+    key: KeyLike,
+    repeats: int,
+    statistic: AbstractStatistic | None = None,
+    m: int | None = None,
+    level: float = 0.95,
+    intervals: bool | int = False,
+    derived: Mapping[str, Callable[[PyTree], Any]] | None = None,
+    missing: Literal["simulated"] | None = None,
+) -> Audit:
+    """Simulates data sets of n rows at theta, and counts how often the test accepts theta.
+
+    Every repeat has new data and a new key: given one key, coverage is not exact.
+
+    Args:
+        intervals: Also runs `infer`, on every repeat or on so many, for the intervals' coverage
+            and widths. That takes far longer, and needs finite bounds.
+        derived, missing: As for `infer`.
+
+    >>> result = rj.audit(rj.models.Poisson(), {"rate": 3.0}, 10, key=0, repeats=200, m=20)
+    >>> abs(result.coverage - 0.95) < 4 * result.standard_error
+    True
+    """
+    n = check_count("n", n, 1)
+    repeats = check_count("repeats", repeats, 1)
+    wanted = repeats if intervals is True else check_count("intervals", intervals or 0, 0)
+    if missing == "ignore":
+        raise ValueError(
+            "An audit has no data whose empty cells it could hide. Have the simulator return NaN "
+            'there, and pass `missing="simulated"`.'
+        )
+    truth = checked(theta, None if bounds is None else Bounds(bounds), "theta")
+    data = example_data(simulate, truth, n)
+    test = RankTest(simulate, data, bounds, key=key, statistic=statistic, m=m, missing=missing)
+    band = Band.of(test.m, level)
+    blank = starting_point(test, None) if wanted else truth
+    quantities = named_quantities(truth, derived) if wanted else {}
+    ranker = test.ranker(truth)
+    ranks, accepted, usable = repeat_test(ranker, truth, truth, band, repeats)
+    found = _intervals(ranker, truth, blank, band, quantities, np.flatnonzero(usable)[:wanted])
+
+    x = truth.host_vector()
+    if test.bounds is not None:  # rounding can put a truth on a bound just outside it
+        x = np.clip(x, test.bounds.low, test.bounds.high)
+    values = {name: quantity.on_host(truth)[0](x[None])[0] for name, quantity in quantities.items()}
+    coverage = float(accepted[usable].mean())
+    return Audit(
+        coverage=coverage,
+        standard_error=standard_error_of(coverage, int(usable.sum())),
+        level=band.attained,
+        ranks=ranks[usable],
+        m=test.m,
+        dropped=int((~usable).sum()),
+        interval_coverage={
+            name: float(np.mean([values[name] in interval for interval in found[name]]))
+            for name in found
+        },
+        widths={
+            name: np.array([0.0 if interval.empty else interval.width for interval in found[name]])
+            for name in found
+        },
+    )
+
+
+def _intervals(
+    ranker: Ranker,
+    truth: Parameters,
+    blank: Parameters,
+    band: Band,
+    quantities: dict[str, Quantity],
+    repeats: np.ndarray,
+) -> dict[str, list[Interval]]:
+    """By name, the intervals that `infer` gives in these repeats. It starts from `blank`."""
+    draw = ranker.bind(draw_repeat, truth)
+    wanted = list(quantities.values())
+    rows = []
+    with progress("Intervals", len(repeats)) as bar:
+        for index in repeats:
+            repeat = repeat_of(ranker, *draw(np.uint32(index)))
+            with survey(repeat, blank, band, wanted, is_start=False, forgive=True) as found:
+                rows.append(find_intervals(found, len(wanted)))
+            bar.update()
+    return {name: [row[j] for row in rows] for j, name in enumerate(quantities)}

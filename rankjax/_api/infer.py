@@ -1,0 +1,110 @@
+"""The main job."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import PyTree
+
+from .._core.keys import KeyLike
+from .._core.limits import check_count
+from .._core.ranks import Band
+from .._data.checks import Missing
+from .._ranking.given import starting_point
+from .._ranking.rank_test import RankTest
+from .._reports.inference import Inference
+from .._reports.notes import write_notes
+from .._search.budget import affordable_size
+from .._search.fit_check import check_fit
+from .._search.intervals import find_intervals
+from .._search.regions import cloud_region
+from .._search.survey import survey
+from .._simulators.base import SimulatorLike
+from .._simulators.connect import stated_lags
+from .._space.bounds import BoundsLike
+from .._space.parameters import Parameters
+from .._space.quantity import named_quantities
+from .._statistics.base import AbstractStatistic
+
+
+def infer(
+    simulate: SimulatorLike,
+    data: Any,
+    bounds: BoundsLike | None,
+    *,
+    key: KeyLike,
+    level: float = 0.95,
+    statistic: AbstractStatistic | None = None,
+    m: int | None = None,
+    init: PyTree | None = None,
+    derived: Mapping[str, Callable[[PyTree], Any]] | None = None,
+    budget: int | None = None,
+    missing: Missing | None = None,
+) -> Inference:
+    """An estimate and an interval for each parameter, and a check of the model's fit.
+
+    Each interval inverts an exact test, so it covers at least as often as the level, at any n,
+    provided that the model is right and was chosen without these data.
+
+    Args:
+        simulate, data, bounds, key, statistic, m, missing: As for `RankTest`. Bounds may be wide.
+        init: A start. With it, bounds may be infinite or `None`.
+        derived: Further names, each with a scalar function of theta.
+        budget: The most data sets to simulate. A smaller one gives wider intervals.
+
+    >>> result = rj.infer(rj.models.Exponential(), [3, 12, 4, 1, 7], {"rate": (1e-3, 10)}, key=0)
+    >>> result.estimate["rate"] in result.intervals["rate"]
+    True
+    """
+    began = time.perf_counter()
+    test = RankTest(simulate, data, bounds, key=key, statistic=statistic, m=m, missing=missing)
+    Band.of(test.m, level)
+    theta = starting_point(test, init)
+    quantities = named_quantities(theta, derived)
+    if budget is not None:
+        budget = check_count("budget", budget, 1)
+        test = _within_budget(test, theta, 2 * len(quantities), level, budget, keep_m=m is not None)
+    ranker = test.ranker(theta)
+    band = Band.of(test.m, level)
+    with survey(
+        ranker,
+        theta,
+        band,
+        list(quantities.values()),
+        is_start=init is not None,
+        forgive=True,
+        budget=(budget or np.inf) - ranker.simulator.spent,
+    ) as found:
+        intervals = dict(zip(quantities, find_intervals(found, len(quantities)), strict=True))
+        fit = check_fit(found, stated_lags(simulate))
+        notes = write_notes(found, intervals, fit.p_value)
+    land = found.land
+    u = found.estimate.u
+    return Inference(
+        estimate={
+            name: float(land.target(j).values(u[None])[0]) for j, name in enumerate(quantities)
+        },
+        intervals=intervals,
+        theta=theta.result(land.chart.to_x(u), ranker.place(theta)),
+        level=band.attained,
+        fit_p_value=fit.p_value,
+        fit_excuse=fit.excuse,
+        notes=notes,
+        simulations=ranker.simulator.spent + land.simulations + fit.simulations,
+        seconds=time.perf_counter() - began,
+        test=test,
+        searched=None if budget is None else cloud_region(land, band),
+    )
+
+
+def _within_budget(
+    test: RankTest, theta: Parameters, ends: int, level: float, budget: int, keep_m: bool
+) -> RankTest:
+    """The largest version of the test that the search can afford."""
+    m, pilot = affordable_size(test.ranker(theta), ends, level, budget, keep_m)
+    return test.changed(
+        lambda ranker: ranker.varied(m=m, statistic=ranker.statistic.with_pilot(pilot)),
+        m=m,
+        statistic=test.statistic.with_pilot(pilot),
+    )

@@ -1,0 +1,1 @@
+"""Features of a data set, their whitening, and how theta moves them."""

@@ -1,0 +1,102 @@
+"""Which features a problem gets, from its sizes alone."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from .._data.checks import Missing
+
+# Beyond this many columns there are no knots, and products only of neighbours and with the last.
+_NARROW = 12
+
+
+def lagged(data_set: Any, lags: int, context: Any) -> Float[Any, "width rows"]:
+    """The columns: the context, then those of lag 1, 2 and so on, and then the current ones."""
+    table = data_set.reshape(len(data_set), -1).T
+    n = table.shape[1]
+    parts = [table[:, lags - lag : n - lag] for lag in (*range(1, lags + 1), 0)]
+    fixed = [context.T[:, lags:]] if context.size else []
+    return table.__array_namespace__().concat(fixed + parts)
+
+
+class Design(NamedTuple):
+    rows: int
+    columns: int
+    lags: int
+    context: int
+    missing: Missing | None
+
+    @property
+    def width(self) -> int:
+        return self.context + self.columns * (self.lags + 1)
+
+    @property
+    def steps(self) -> int:
+        """Per column. More resolve finer shapes; fewer leave less noise in the direction."""
+        if self.columns > _NARROW:
+            return 0
+        if self.rows <= 2:
+            return 2
+        most = 12 if self.columns <= 2 else 8 if self.columns <= 4 else 4
+        return min(4 + round(0.4 * math.sqrt(self.rows)), most)
+
+    @property
+    def degree(self) -> int:
+        """Of the polynomials in an earlier column that multiply a residual."""
+        if self.rows <= 2:  # a curve's features are far from normal, with no rows to average
+            return 1
+        return 4 if self.width == 2 else 2 if 2 < self.width <= 4 else 1
+
+    @property
+    def regression_degree(self) -> int:
+        """A curve must be followed to within the noise around it, which can be small."""
+        return 8 if self.degree == 4 and not self.lags else self.degree
+
+    @property
+    def pairs(self) -> np.ndarray:
+        """(earlier, current) columns whose product is a feature."""
+        first, last = self.width - self.columns, self.width - 1
+        pairs = [
+            (i, j)
+            for j in range(first, self.width)
+            for i in range(j)
+            if self.width - self.context <= _NARROW
+            or i < self.context
+            or j - i <= 2
+            or j == last
+            or (i < first and (j - i) % self.columns == 0)
+        ]
+        return np.array(pairs, int).reshape(-1, 2)
+
+    @property
+    def extras(self) -> int:
+        if self.rows <= 2 or self.columns > 4:
+            return 0
+        return 2 * self.columns + self.spreads
+
+    @property
+    def spreads(self) -> int:
+        """The last so many columns get a log spread. Lagged ones tell how far a series wanders."""
+        simulated = self.width - self.context
+        return simulated if simulated <= 4 else self.columns
+
+    @property
+    def gapped_pairs(self) -> np.ndarray:
+        """The pairs whose earlier column can have holes."""
+        return self.pairs[(self.pairs[:, 0] >= self.context) & (self.missing is not None)]
+
+    @property
+    def holes(self) -> int:
+        """The features that `RowFeatures._hole_terms` adds."""
+        count = 2 * len(self.gapped_pairs)
+        if self.missing == "simulated":
+            count += self.columns + len(self.pairs) * self.degree
+        return count
+
+    @property
+    def size(self) -> int:
+        marginal = self.steps + (self.rows <= 2) if self.steps else 2
+        products = len(self.pairs) * (self.degree + (self.degree > 1))
+        return self.columns * marginal + products + self.holes + self.extras

@@ -1,0 +1,31 @@
+"""The user's own summary, as features."""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .._core.arrays import repeat_finite
+from .scales import SQUASH, centre_and_scale
+
+
+class SummaryFeatures(eqx.Module):
+    """The user's summary, standardised, with its tails drawn in."""
+
+    summary: Callable
+    centre: Float[Array, " k"]
+    scale: Float[Array, " k"]
+
+    def __init__(self, summary: Callable, pilot: Float[Array, "sets n *row"]) -> None:
+        self.summary = summary
+        values = repeat_finite(jax.vmap(summary)(pilot)).T
+        self.centre, self.scale = (x[:, 0] for x in centre_and_scale(values))
+
+    def rows(self, data_set: Array, stride: int) -> Float[Array, "k 1"]:
+        return self(data_set)[:, None]
+
+    def __call__(self, data_set: Array) -> Float[Array, " k"]:
+        z = (self.summary(data_set) - self.centre) / self.scale
+        return SQUASH * jnp.arcsinh(z / SQUASH)

@@ -1,0 +1,237 @@
+"""The rank test, as users call it."""
+
+import contextlib
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from .._core import compiled, devices, keys, limits
+from .._core.arrays import is_traced
+from .._core.program import Program
+from .._core.ranks import Band, Ranking
+from .._core.trees import replace, shapes_of
+from .._data.checks import Missing, check_missing, check_size, check_values
+from .._data.table import Table, read_table
+from .._simulators.base import SimulatorLike
+from .._simulators.connect import check_simulator, connect, likely_theta, stated_lags
+from .._space.bounds import Bounds, BoundsLike
+from .._space.parameters import Parameters
+from .._space.quantity import Of, Quantity
+from .._statistics.base import AbstractStatistic
+from .._statistics.simulated_score import SimulatedScore
+from .evaluation import Evaluation, objective_of
+from .ranker import Ranker
+
+# Rankers for shapes of theta that a test first met in a call. They are kept outside the test, which
+# JAX copies freely.
+_LATER: "weakref.WeakKeyDictionary[RankTest, list[Ranker]]" = weakref.WeakKeyDictionary()
+
+
+class RankTest(eqx.Module):
+    """Ranks the observed data among m - 1 data sets simulated at theta with fixed keys.
+
+    At the true theta the rank is uniform on 1, ..., m, over the data and the key, for any n. That
+    assumes only that the simulator and the statistic were chosen without these data.
+
+    Args:
+        simulate: `simulate(key, theta, n)` returns one data set: an array shaped like `data`, or a
+            dict of some of its columns. The other columns are fixed context.
+        data: An array or list, rows first; or a data frame or a dict of columns.
+        bounds: A dict of name to `(low, high)`, to a `range`, or to a number that fixes it. The
+            rank is m outside them.
+        key: An int or a JAX key.
+        statistic: `SimulatedScore()` by default, with the simulator's `lags` if it has any.
+        m: The number of data sets: by default 1,000 for `SimulatedScore`, and otherwise 200.
+        missing: `"ignore"` hides the data's empty cells in every simulation, which assumes that a
+            cell's value did not decide whether it is missing. With `"simulated"`, the simulator's
+            NaN means "not observed", and only infinity or `None` means failure.
+
+    Every method works under `jit` and `vmap`; `smoothed_rank` and `gap` also under `grad`.
+
+    >>> test = rj.RankTest(rj.models.Exponential(), [0.3, 1.2, 0.4, 0.1, 0.7], key=0)
+    >>> bool(test.accepts({"rate": 2.0})), bool(test.accepts({"rate": 20.0}))
+    (True, False)
+    """
+
+    simulate: SimulatorLike
+    table: Table = eqx.field(repr=False)
+    bounds: Bounds | None
+    key: PRNGKeyArray
+    statistic: AbstractStatistic
+    m: int = eqx.field(static=True)
+    missing: Missing | None = eqx.field(static=True)
+    # Traced when the test was built, if the shape of theta was known by then.
+    _built: Ranker | None = eqx.field(repr=False)
+
+    def __init__(
+        self,
+        simulate: SimulatorLike,
+        data: Any,
+        bounds: BoundsLike | None = None,
+        *,
+        key: keys.KeyLike,
+        statistic: AbstractStatistic | None = None,
+        m: int | None = None,
+        missing: Missing | None = None,
+    ) -> None:
+        check_simulator(simulate)
+        check_missing(missing)
+        if statistic is None:
+            statistic = SimulatedScore(lags=stated_lags(simulate))
+        if not isinstance(statistic, AbstractStatistic):
+            raise TypeError(
+                f"`statistic` must be one such as `rj.MMD()`, not {statistic!r}. "
+                "Wrap your own function in `rj.Statistic`."
+            )
+        self.simulate = simulate
+        self.table = read_table(data)
+        check_size(self.table)
+        self.bounds = None if bounds is None else Bounds(bounds)
+        with devices.outside_mesh():
+            self.key = keys.as_key(key)
+        self.statistic = statistic
+        self.m = limits.check_count("m", statistic.default_m if m is None else m, 2)
+        limits.check_limit("m", self.m, limits.DATA_SETS, "A few thousand is ample.")
+        self.missing = missing
+        self._built = _build(self)
+
+    # Compared by identity, so that `jax.jit(test.rank)` can hash it.
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__  # pyright: ignore[reportAssignmentType]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A jaxpr cannot be stored, so a loaded test traces its functions again.
+        return vars(self) | {"_built": None}
+
+    def __deepcopy__(self, memo: dict) -> "RankTest":
+        return self  # it is immutable
+
+    @property
+    def data(self) -> Float[Any, "n *row"]:
+        """The observed values that are ranked, as one array."""
+        if rankers := self._rankers():
+            return rankers[0].data.values
+        return self.table.side_by_side(self.table.names)
+
+    def reference_variables(self, theta: PyTree) -> Float[Array, " m"]:
+        """The observed data set's first. NaN marks a data set that failed."""
+        return self._run(answers, theta).ranking.z
+
+    def rank(self, theta: PyTree) -> Int[Array, ""]:
+        """1 + the number of smaller reference variables, with ties broken at random."""
+        return self._run(answers, theta).rank
+
+    def failures(self, theta: PyTree) -> Int[Array, ""]:
+        """How many simulations failed. The rank is among the others."""
+        return self._run(answers, theta).failures
+
+    def p_value(self, theta: PyTree) -> Float[Array, ""]:
+        """(m - rank + 1) / m, where m counts the data sets that did not fail."""
+        return self._run(answers, theta).p_value
+
+    def accepts(
+        self, theta: PyTree, level: float = 0.95, *, ranks: tuple[int, int] | None = None
+    ) -> Bool[Array, ""]:
+        """Whether rank <= ceil(level m) or, given `ranks=(p, q)`, whether p <= rank <= q."""
+        band = Band.of(self.m, level, ranks)
+        return compiled.run(Ranking.accepts, self._run(answers, theta).ranking, band)
+
+    def smoothed_rank(self, theta: PyTree) -> Float[Array, ""]:
+        """In [rank - 1, rank] below rank m and at least m - 1 there, and continuous in theta."""
+        return self._run(_objective, theta, "smoothed_rank")
+
+    def gap(self, theta: PyTree) -> Float[Array, ""]:
+        """The observed reference variable, minus the smallest simulated one."""
+        return self._run(_objective, theta, "gap")
+
+    def aimed(self, of: Of) -> "RankTest":
+        """The test that `interval` inverts for a parameter's name, or a function of theta."""
+        quantity = Quantity(of)
+        if self.bounds is not None and isinstance(of, str):
+            self.parameters(self.bounds.example()).index(of)
+        if not self.statistic.guided:
+            return self
+
+        def aim(ranker: Ranker) -> Ranker:
+            gradient = Program.trace(quantity.gradient, ranker.example)
+            return replace(ranker, statistic=ranker.statistic.aimed(gradient))
+
+        statistic = self.statistic.aimed(quantity.gradient)
+        if self.bounds is None and self._built is not None:
+            # The guessed theta may lack a name that only the quantity uses.
+            with contextlib.suppress(ValueError):
+                return self.changed(aim, statistic=statistic)
+            return replace(self, statistic=statistic, _built=None)
+        return self.changed(aim, statistic=statistic)
+
+    def on_data(self, data: Any) -> "RankTest":
+        """The same test of other data, with its functions traced again."""
+        return replace(self, table=read_table(data), _built=None)
+
+    def changed(self, change: Callable[[Ranker], Ranker], **fields: Any) -> "RankTest":
+        """With other fields, and the same change made to what has been traced already."""
+        test = replace(self, _built=self._built and change(self._built), **fields)
+        _LATER[test] = [change(ranker) for ranker in _LATER.get(self, [])]
+        return test
+
+    def parameters(self, theta: PyTree) -> Parameters:
+        return Parameters.of(theta, self.bounds)
+
+    def ranker(self, theta: Parameters) -> Ranker:
+        """The test, ready for thetas shaped like this one."""
+        for ranker in self._rankers():
+            if ranker.takes(theta):
+                return ranker
+        ranker = _trace(self, theta)
+        if not is_traced(ranker):
+            _LATER.setdefault(self, []).append(ranker)
+        return ranker
+
+    def _rankers(self) -> list[Ranker]:
+        return [self._built] * (self._built is not None) + _LATER.get(self, [])  # pyright: ignore
+
+    def _run(self, fn: Callable, theta: PyTree, *args: Any) -> Any:
+        parameters = self.parameters(theta)
+        return self.ranker(parameters).run(fn, parameters, *args)
+
+
+def _trace(test: RankTest, theta: Parameters) -> Ranker:
+    simulator, data = connect(test.simulate, test.table, theta, test.missing)
+    statistic = test.statistic.traced(theta, data.layout)
+    ranker = Ranker(simulator, data, statistic, test.key, test.m, shapes_of(theta))
+    statistic.check(ranker.sizes)
+    return ranker
+
+
+def _build(test: RankTest) -> Ranker | None:
+    """Traces the user's functions at once, so that the test keeps the values they capture now."""
+    if test.bounds is not None:
+        return _trace(test, test.parameters(test.bounds.example()))
+    if len(test.table.names) == 1:
+        check_values(test.table.columns[0].values, (), test.missing)
+    if (theta := likely_theta(test.simulate, len(test.table))) is not None:
+        # It is only a guess. A true fault is raised again when the test is called.
+        with contextlib.suppress(Exception):
+            return _trace(test, test.parameters(theta))
+    return None
+
+
+class Answers(NamedTuple):
+    """All at once, so that the methods share one compilation."""
+
+    ranking: Ranking
+    rank: Int[Array, ""]
+    failures: Int[Array, ""]
+    p_value: Float[Array, ""]
+
+
+def answers(ranker: Ranker, theta: Parameters) -> Answers:
+    ranking = Evaluation(ranker, theta).ranking()
+    return Answers(ranking, ranking.rank(), ranking.failures(), ranking.p_value())
+
+
+def _objective(ranker: Ranker, theta: Parameters, name: str) -> Float[Array, ""]:
+    return objective_of(Evaluation(ranker, theta).differentiable(name), ranker.statistic, name)

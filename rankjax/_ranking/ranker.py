@@ -1,0 +1,103 @@
+"""A test made ready for one shape of theta: all that compiled code and the searches need."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+
+from .._core import compiled, devices, keys
+from .._core.trees import replace, take_apart
+from .._data.data_set import DataSet
+from .._simulators.base import AbstractSimulator
+from .._simulators.simulations import Seed, Simulations
+from .._space.parameters import Parameters
+from .._statistics.base import AbstractStatistic, Sizes
+
+# Noise is kept between thetas up to this many values.
+_MOST_KEPT_NOISE = 2**25
+
+
+class Draws(NamedTuple):
+    """Everything random in a test. None of it depends on theta."""
+
+    seeds: Seed  # of the m data sets, and then of the pilot
+    statistic_keys: PRNGKeyArray
+    priority: Int[Array, " m"]
+
+
+class Ranker(eqx.Module):
+    """It holds none of the user's Python objects, only their `Program`s and arrays."""
+
+    simulator: AbstractSimulator
+    data: DataSet
+    statistic: AbstractStatistic
+    key: PRNGKeyArray
+    m: int = eqx.field(static=True)
+    # The shapes of the thetas that it takes.
+    example: Parameters = eqx.field(static=True)
+    kept: Draws | None = None
+
+    def takes(self, theta: Parameters) -> bool:
+        ours, theirs = (take_apart((x.free, x.frozen))[1] for x in (self.example, theta))
+        return ours == theirs
+
+    @property
+    def sizes(self) -> Sizes:
+        layout = self.data.layout
+        return Sizes(
+            layout.shape, self.example.size, self.m, layout.context.shape[1], layout.missing
+        )
+
+    @property
+    def simulations_per_rank(self) -> int:
+        return self.m + self.statistic.cost(self.sizes).simulations
+
+    def place(self, theta: Parameters) -> devices.Devices:
+        """Where the user put theta, the data or the simulator's arrays, if anywhere."""
+        return devices.placed_on((theta, self.data, self.simulator, self.key))
+
+    def draws(self) -> Draws:
+        if self.kept is not None:
+            return self.kept
+        m = self.m
+        pilot = self.statistic.cost(self.sizes).pilot
+        # Four interleaved streams, so that a larger m or pilot only adds to a smaller one's draws.
+        drawn = jax.random.split(keys.stream(self.key, keys.Stream.TEST), 4 * max(m, pilot))
+        seeds, pilot_seeds, statistic_keys, priorities = drawn.reshape(-1, 4).T
+        seeds = jnp.concatenate([seeds[:m], pilot_seeds[:pilot]])
+        return Draws((seeds, None), statistic_keys[:m], jax.random.key_data(priorities[:m])[:, 0])
+
+    def simulations(self, seeds: Seed) -> Simulations:
+        return Simulations(self.simulator, self.data.layout, seeds)
+
+    def varied(self, **changes: Any) -> "Ranker":
+        """With another key, m or statistic, and so with other draws."""
+        return replace(self, kept=None, **changes)
+
+    def with_values(self, values: Array) -> "Ranker":
+        """With other observed values in the same layout."""
+        return replace(self, data=replace(self.data, values=values))
+
+    def with_kept_noise(self) -> "Ranker":
+        """With its noise drawn once, for a search over many thetas."""
+        return self if self.kept else replace(self, kept=compiled.bind(draw_noise, self)())
+
+    def run(self, fn: Callable, *args: PyTree) -> PyTree:
+        """`fn(ranker, *args)`, compiled."""
+        return self.simulator.run(lambda: compiled.run(fn, self, *args))
+
+    def bind(self, fn: Callable, *fixed: PyTree) -> Callable:
+        """`fn(ranker, *fixed, *arrays)`, compiled, for a loop that passes and gets NumPy arrays."""
+        bound = compiled.bind(fn, self, *fixed)
+        return lambda *args: jax.device_get(self.simulator.run(lambda: bound(*args)))
+
+
+def draw_noise(ranker: Ranker) -> Draws:
+    draws = ranker.draws()
+    seeds = draws.seeds[0]
+    if len(seeds) * ranker.simulator.noise_values > _MOST_KEPT_NOISE:
+        return draws
+    return draws._replace(seeds=(seeds, jax.vmap(ranker.simulator.noise)(seeds)))

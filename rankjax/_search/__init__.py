@@ -1,0 +1,1 @@
+"""The searches for starts, estimates, pieces and ends. They run in NumPy, on the host."""

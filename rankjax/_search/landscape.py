@@ -1,0 +1,177 @@
+"""One compiled evaluation for all the searches, and the pool of every point that they try."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._core import keys
+from .._core.arrays import positive_or, sort
+from .._core.ranks import Band, Ranking
+from .._ranking.evaluation import Evaluation
+from .._ranking.ranker import Ranker
+from .._space.chart import Chart
+from .._space.parameters import Parameters
+from .._space.quantity import Quantity
+from .._statistics.base import Guide
+from .start import Sketch
+
+# The tests are padded to a multiple of this, so that the verbs share one compilation.
+_AIMS = 8
+# Where nothing can be ranked, the excess is this.
+FAR = 1e20
+# The share of a budget that finding a start may take.
+START_SHARE = 0.1
+
+
+class Verdict(NamedTuple):
+    """What the test says at one theta. Row 0 is the test itself; the others are aimed."""
+
+    accepted: Any
+    # The observed variable as a share of the highest accepted one: at most 1 where accepted.
+    excess: Any
+    cut: Any
+    rank: Any
+    smoothed_rank: Any
+    failures: Any
+    fit_p_value: Any
+
+
+def _judge(ranking: Ranking, band: Band, never_negative: bool) -> tuple[Array, Array, Array]:
+    z, accepted = ranking.z, ranking.accepts(band)
+    others = sort(z[1:])
+    cut = others[jnp.clip(jnp.asarray(band.high)[ranking.size()], 1, ranking.size() - 1) - 1]
+    base = 0 if never_negative else others[0]
+    excess = jnp.nan_to_num((z[0] - base) / positive_or(cut - base, 1e-30), nan=FAR)
+    excess = jnp.where(accepted, jnp.minimum(excess, 1), jnp.clip(excess, 1.001, FAR))
+    return accepted, excess, jnp.nan_to_num(positive_or(cut, 1))
+
+
+def evaluate(
+    ranker: Ranker,
+    theta: Parameters,
+    band: Band,
+    x: Float[Array, " p"],
+    gradients: Float[Array, "aims p"],
+    forgiven: Float[Array, ""],
+) -> tuple[Verdict, Guide | None]:
+    never_negative = ranker.statistic.never_negative
+    work = Evaluation(ranker, theta.at(x).clipped())
+    z, misfit, guide = work.assess(gradients, forgiven)
+    rankings = jax.vmap(work.ranking)(jnp.vstack([z, misfit]))
+    own, tests, fit = (
+        jax.tree.map(lambda x, rows=rows: x[rows], rankings) for rows in (0, slice(-1), -1)
+    )
+    return Verdict(
+        *jax.vmap(lambda ranking: _judge(ranking, band, never_negative))(tests),
+        own.rank(),
+        own.smoothed_rank(never_negative),
+        own.failures(),
+        fit.p_value(),
+    ), guide
+
+
+class Probe(NamedTuple):
+    u: np.ndarray
+    verdict: Verdict
+    guide: Guide | None  # with its factor in the chart's coordinates
+
+
+class Bowl(NamedTuple):
+    """A local model of the excess: |offset - matrix d|² + floor, a step d from `centre`."""
+
+    centre: np.ndarray
+    offset: np.ndarray
+    matrix: np.ndarray
+    floor: float
+
+    def __call__(self, u: np.ndarray) -> np.ndarray:
+        return np.sum((self.offset - (u - self.centre) @ self.matrix.T) ** 2, axis=-1) + self.floor
+
+    def frame(self, lengths: np.ndarray) -> np.ndarray:
+        """L, such that the region is about {L x : |x| <= 1}, and no longer than `lengths`."""
+        # By QR, since forming the precision would square a condition number that can be huge.
+        return np.linalg.inv(np.linalg.qr(np.vstack([self.matrix, np.diag(1 / lengths)]), "r"))
+
+
+class Target(NamedTuple):
+    """A quantity on the chart, and the row of each verdict that holds its test."""
+
+    row: int
+    values: Callable[[np.ndarray], np.ndarray]
+    gradient: Callable[[np.ndarray], np.ndarray]
+
+
+class Landscape:
+    """Counts its simulations. The searches ask `affords` before they probe."""
+
+    def __init__(
+        self,
+        ranker: Ranker,
+        chart: Chart,
+        band: Band,
+        quantities: Sequence[Quantity] = (),
+        budget: float = np.inf,
+    ) -> None:
+        self.chart, self.band, self.budget = chart, band, budget
+        self._functions = [quantity.on_host(chart.theta) for quantity in quantities]
+        self.ranker = ranker.with_kept_noise()
+        self.sizes = ranker.sizes
+        self.guided = ranker.statistic.guided
+        self.cost = ranker.simulations_per_rank
+        self.sketch = Sketch(self.ranker, chart, START_SHARE * budget)
+        self.rng = keys.host_rng(ranker.key, keys.Stream.SEARCH)
+        self.probes: list[Probe] = []
+        self.evaluations, self.forgiven = 0, 0.0
+        self.on_probe: Callable[[], Any] = lambda: None
+        # For a statistic with no guide: a length for each parameter, on the region's scale.
+        self.units = chart.span / 4
+        self._evaluate = self.ranker.bind(evaluate, chart.theta, band)
+
+    @property
+    def simulations(self) -> int:
+        return self.evaluations * self.cost + self.sketch.simulations
+
+    def affords(self, probes: int = 1) -> bool:
+        return self.simulations + probes * self.cost <= self.budget
+
+    def target(self, index: int) -> Target:
+        chart, (values, gradient) = self.chart, self._functions[index]
+        return Target(
+            (index + 1) * self.guided,
+            lambda us: values(chart.to_x(us)),
+            lambda u: np.nan_to_num(gradient(chart.to_x(u)) * chart.slope(u), posinf=0, neginf=0),
+        )
+
+    def probe(self, u: np.ndarray) -> Probe:
+        x = self.chart.to_x(u)
+        gradients = np.zeros((_AIMS * (len(self._functions) // _AIMS + 1) - 1, len(x)))
+        for row, (_, gradient) in enumerate(self._functions if self.guided else []):
+            gradients[row] = gradient(x)
+        verdict, guide = self._evaluate(x, gradients, np.array(self.forgiven))
+        if guide is not None:
+            guide = Guide(*(np.nan_to_num(np.asarray(part, float), posinf=1e30) for part in guide))
+            guide = guide._replace(factor=guide.factor * self.chart.slope(u))
+        self.evaluations += 1
+        self.probes.append(Probe(u, verdict, guide))
+        self.on_probe()
+        return self.probes[-1]
+
+    def accepted(self, row: int) -> list[Probe]:
+        return [probe for probe in self.probes if probe.verdict.accepted[row]]
+
+    def bowl(self, probe: Probe, row: int) -> Bowl:
+        """From the score where there is one, and else from the spread of the accepted points."""
+        if (guide := probe.guide) is not None:
+            axis, cut = guide.axes[row], float(probe.verdict.cut[row])
+            along, across = np.sqrt(guide.weights[row] / cut)
+            weigh = across * np.eye(len(axis)) + (along - across) * np.outer(axis, axis)
+            return Bowl(probe.u, weigh @ guide.score, weigh @ guide.factor, guide.penalty / cut)
+        points = np.array([other.u for other in self.accepted(row) or [probe]]) / self.units
+        centred = points - points.mean(0)
+        covariance = (3 * centred.T @ centred + 0.1 * np.eye(self.chart.size)) / len(points)
+        matrix = np.linalg.inv(np.linalg.cholesky(covariance)) / self.units
+        return Bowl(probe.u, matrix @ (points.mean(0) * self.units - probe.u), matrix, 0.0)

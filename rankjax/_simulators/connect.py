@@ -1,0 +1,95 @@
+"""The one door: a user's simulator and data go in, and a simulator and a data set come out."""
+
+import contextlib
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from .._core.keys import example_key
+from .._core.program import Program
+from .._data.checks import Missing
+from .._data.data_set import DataSet
+from .._data.table import Table
+from .._space.parameters import Parameters
+from .base import AbstractSimulator, SimulatorLike, check_signature
+from .from_numpy import NumpySimulator
+from .host import HostSimulator
+from .outputs import find_responses, survey
+from .traced import call, trace_simulator
+
+
+def check_simulator(simulate: Any) -> None:
+    if isinstance(simulate, type) or not callable(simulate):
+        raise TypeError(
+            f"`simulate` must be a function `simulate(key, theta, n)`, or a model such as "
+            f"`rj.models.Normal()`, not {simulate!r}."
+        )
+    check_signature(simulate, "key")
+
+
+def stated_lags(simulate: SimulatorLike) -> int:
+    return getattr(simulate, "lags", 0)
+
+
+def connect(
+    simulate: SimulatorLike, data: Table, theta: Parameters, missing: Missing | None
+) -> tuple[AbstractSimulator, DataSet]:
+    """For thetas shaped like this one. A JAX simulator's captured values are read now."""
+    if isinstance(simulate, NumpySimulator):
+        responses, spent = find_responses(simulate, data, theta)
+        simulator = HostSimulator(simulate, responses, spent)
+    else:
+        simulator, responses = trace_simulator(simulate, data, theta)
+    return simulator, DataSet.of(data, responses, missing)
+
+
+def example_data(simulate: SimulatorLike, theta: Parameters, n: int) -> Table:
+    """Stands in for data where every data set will be simulated."""
+    check_simulator(simulate)
+    if isinstance(simulate, NumpySimulator):
+        table = survey(simulate, theta, n, anywhere=False)[0][0].table
+    else:
+        traced: list[Table] = []
+
+        def run(key: Array, theta: Parameters) -> Array:
+            traced.append(call(simulate, key, theta.unpack(), n))
+            return key
+
+        Program.trace(run, example_key(), theta)
+        table = traced[0]
+
+    def blank(x: Any) -> np.ndarray:
+        # With n rows, so that a simulator that returns another number is told so.
+        if isinstance(x, np.ndarray) and len(x) == n:
+            return np.nan_to_num(x, posinf=0, neginf=0)
+        return np.zeros((n, *x.shape[1:]))
+
+    return jax.tree.map(blank, table)
+
+
+class _Asked(dict):
+    """A theta that has whatever scalar the simulator asks for."""
+
+    def __missing__(self, name: str) -> Array:
+        if not isinstance(name, str):
+            raise KeyError(name)
+        return self.setdefault(name, jnp.zeros(()))
+
+
+def likely_theta(simulate: SimulatorLike, n: int) -> PyTree | None:
+    """With no bounds to say so: the named scalars that a JAX simulator asks for, or one scalar."""
+    if isinstance(simulate, NumpySimulator):
+        return None
+    asked = _Asked()
+
+    def run(key: Array) -> Array:
+        simulate(key, asked, n)
+        return key
+
+    # It is only a guess. A true fault is raised again when the test is called.
+    with contextlib.suppress(Exception):
+        Program.trace(run, example_key())
+    return dict.fromkeys(asked, 0.0) or 0.0

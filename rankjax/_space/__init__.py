@@ -1,0 +1,1 @@
+"""The parameter space: bounds, theta as a vector, coordinates and quantities."""

@@ -1,0 +1,1 @@
+"""The loop that drives an optax optimiser, on autodiff or SPSA gradients."""

@@ -1,1 +1,0 @@
-"""The searches. They run on the host, and drive compiled steps."""
