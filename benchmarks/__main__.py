@@ -3,7 +3,18 @@
 import subprocess
 import sys
 
-ALL = ["speed", "fast_paths", "scaling", "widths", "coverage", "ends", "ranks", "real_data"]
+ALL = [
+    "speed",
+    "fast_paths",
+    "scaling",
+    "memory",
+    "widths",
+    "missing",
+    "coverage",
+    "ends",
+    "ranks",
+    "real_data",
+]
 
 for name in sys.argv[1:] or ALL:
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

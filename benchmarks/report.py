@@ -48,7 +48,9 @@ def first_and_warm(fn, budget=1.0):
 
 def hand_back(result):
     """Ends a child process. Its peak memory is read here, as `ru_maxrss` includes the parent's."""
-    kilobytes = re.search(r"VmHWM:\s+(\d+)", pathlib.Path("/proc/self/status").read_text(encoding="utf-8"))[1]
+    kilobytes = re.search(
+        r"VmHWM:\s+(\d+)", pathlib.Path("/proc/self/status").read_text(encoding="utf-8")
+    )[1]
     print(json.dumps(result | {"memory": round(int(kilobytes) / 1024)}))
 
 

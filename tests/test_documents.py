@@ -22,7 +22,9 @@ pytestmark = pytest.mark.slow
 
 
 def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    return re.findall(
+        r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
 
 
 def test_docstrings():
@@ -64,7 +66,11 @@ def test_the_reference_names_everything_public():
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda p: p.stem)
 def test_notebooks(path, monkeypatch):
     """In this process and not a kernel, so that warnings are errors and imports are paid once."""
-    cells = [cell for cell in json.loads(path.read_text(encoding="utf-8"))["cells"] if cell["cell_type"] == "code"]
+    cells = [
+        cell
+        for cell in json.loads(path.read_text(encoding="utf-8"))["cells"]
+        if cell["cell_type"] == "code"
+    ]
     source = "\n".join("".join(cell["source"]) for cell in cells)
     if "flax" in source:
         pytest.importorskip("flax.nnx")

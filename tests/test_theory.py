@@ -16,11 +16,15 @@ def test_the_normalised_rank_tends_to_its_limit():
 
 
 def test_the_dkw_bound_holds_and_its_m_is_the_least():
+    assert theory.dkw_bound(200, 0.1) == pytest.approx(2 * np.exp(-3.6))
     m = theory.dkw_m(0.1, 0.9)
     assert theory.dkw_bound(m, 0.1) <= 0.1 < theory.dkw_bound(m - 1, 0.1)
     errors = theory.deviations(quick_test(), [TRUTH], [50, 200], keys=range(200))[0, :, 0]
-    for error in (0.05, 0.1, 0.15):
-        assert np.all(np.mean(np.abs(errors) > error, 0) <= theory.dkw_bound([50, 200], error))
+    for column, size, error in [(0, 50, 0.15), (0, 50, 0.2), (1, 200, 0.075), (1, 200, 0.1)]:
+        bound = theory.dkw_bound(size, error)
+        assert np.mean(np.abs(errors[:, column]) > error) <= bound < 0.4
+        # Deviations three times as large would break it.
+        assert np.mean(3 * np.abs(errors[:, column]) > error) > bound
     assert errors[:, 0].std() / errors[:, 1].std() == pytest.approx(2, rel=0.3)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.core
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 from jaxtyping import Array, PyTree
@@ -55,13 +56,17 @@ def _whole_on(devices: Devices) -> jax.sharding.Sharding:
 
 
 def put(arrays: Sequence[Any], devices: Devices) -> list[Any]:
-    """A whole copy of each array on each of the devices. With no devices, nothing is moved."""
+    """The arrays, such that compiled code runs on these devices, with a whole copy on each."""
     if not devices:
         return list(arrays)
+    # JAX sends other arrays after those that are placed.
+    moving = [_is_placed(array) for array in arrays]
+    moving = moving if any(moving) else [True] * len(arrays)
     sharding = _whole_on(devices)
     with jax.ensure_compile_time_eval():
         return [
-            x if isinstance(x, jax.core.Tracer) else jax.device_put(x, sharding) for x in arrays
+            jax.device_put(array, sharding) if moves else array
+            for array, moves in zip(arrays, moving, strict=True)
         ]
 
 
@@ -85,6 +90,12 @@ def outside_mesh() -> contextlib.AbstractContextManager:
 def no_mesh() -> contextlib.AbstractContextManager:
     """Keeps the user's mesh out of a trace."""
     return jax.sharding.use_abstract_mesh(AbstractMesh((), ()))
+
+
+def into_mesh(arrays: list[Array]) -> list[Array]:
+    """Gives arrays from outside a `shard_map` its mesh. Any operation does that, but for those of
+    a jaxpr that was traced elsewhere."""
+    return [jnp.copy(array) for array in arrays] if _has_mesh() else arrays
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, subjaxprs
 from jaxtyping import Array, PyTree
 
 from .arrays import usual_promotion
-from .devices import hold, no_mesh
+from .devices import hold, into_mesh, no_mesh
 from .trees import shapes_of, take_apart
 
 # Derivative rules are new closures in every trace. The function that they belong to is compared.
@@ -76,11 +76,10 @@ class Program(eqx.Module):
 
     def evaluate(self, jaxpr: Any, *arrays: Array) -> list[Array]:
         """Runs the program's jaxpr, or a part of it. Each run gets its own copy of a `jax.Ref`."""
-        constants = [
-            jax.new_ref(constant) if is_reference else constant
-            for constant, is_reference in zip(self.constants, self.code.references, strict=True)
-        ]
-        return jax.core.eval_jaxpr(jaxpr, [], *constants, *arrays)
+        inputs = into_mesh([*self.constants, *arrays])
+        for index in np.flatnonzero(self.code.references):
+            inputs[index] = jax.new_ref(inputs[index])
+        return jax.core.eval_jaxpr(jaxpr, [], *inputs)
 
     def __call__(self, *args: PyTree) -> Array:
         return self.evaluate(self.code.jaxpr, *take_apart(args)[0])[0]

@@ -49,9 +49,11 @@ class RowWhitening(NamedTuple):
     covariance: Array
 
     @classmethod
-    def of(cls, terms: Float[Array, "sets additive rows"], n: int) -> "RowWhitening":
-        # Centring each position on its own leaves out what fixed covariates contribute.
-        centred = terms - terms.mean(0)
+    def of(cls, terms: Float[Array, "sets additive rows"], n: int, aligned: bool) -> "RowWhitening":
+        """If rows are `aligned` with their positions, each position is centred on its own, which
+        leaves out what fixed covariates contribute. Rows that pad a random length are not: one
+        more event shifts all the later ones."""
+        centred = terms - terms.mean(0 if aligned else (0, 2), keepdims=True)
         divisor = float((len(terms) - 1) * terms.shape[2] * n)
         ridge = (_RIDGE * terms.var(axis=(0, 2)) + _FLOOR) / n
         if len(ridge) > _MOST_DENSE:

@@ -98,7 +98,8 @@ class RankTest(eqx.Module):
         self.missing = missing
         self._built = _build(self)
 
-    # Compared by identity, so that `jax.jit(test.rank)` can hash it.
+    # A test and its methods compare by identity, so that `jax.jit(test.rank)` can hash them.
+    __getattribute__ = object.__getattribute__
     __hash__ = object.__hash__
     __eq__ = object.__eq__  # pyright: ignore[reportAssignmentType]
 

@@ -57,7 +57,7 @@ class Ranker(eqx.Module):
 
     def place(self, theta: Parameters) -> devices.Devices:
         """Where the user put theta, the data or the simulator's arrays, if anywhere."""
-        return devices.placed_on((theta, self.data, self.simulator, self.key))
+        return devices.chosen((theta, self.data, self.simulator, self.key))
 
     def draws(self) -> Draws:
         if self.kept is not None:

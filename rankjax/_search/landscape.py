@@ -16,13 +16,16 @@ from .._ranking.ranker import Ranker
 from .._space.chart import Chart
 from .._space.parameters import Parameters
 from .._space.quantity import Quantity
-from .._statistics.base import Guide
+from .._statistics.base import AbstractStatistic, Guide
 from .start import Sketch
 
 # The tests are padded to a multiple of this, so that the verbs share one compilation.
 _AIMS = 8
 # Where nothing can be ranked, the excess is this.
 FAR = 1e20
+# A guided statistic is about chi-square. Where nearly all the data sets are equal, as with no events,
+# its cut falls to 0, and a local model scaled by that would take vanishing steps.
+_LEAST_GUIDED_CUT = 0.25
 # The share of a budget that finding a start may take.
 START_SHARE = 0.1
 
@@ -40,11 +43,12 @@ class Verdict(NamedTuple):
     fit_p_value: Any
 
 
-def _judge(ranking: Ranking, band: Band, never_negative: bool) -> tuple[Array, Array, Array]:
+def _judge(ranking: Ranking, band: Band, statistic: AbstractStatistic) -> tuple[Array, Array, Array]:
     z, accepted = ranking.z, ranking.accepts(band)
     others = sort(z[1:])
     cut = others[jnp.clip(jnp.asarray(band.high)[ranking.size()], 1, ranking.size() - 1) - 1]
-    base = 0 if never_negative else others[0]
+    cut = jnp.maximum(cut, _LEAST_GUIDED_CUT) if statistic.guided else cut
+    base = 0 if statistic.never_negative else others[0]
     excess = jnp.nan_to_num((z[0] - base) / positive_or(cut - base, 1e-30), nan=FAR)
     excess = jnp.where(accepted, jnp.minimum(excess, 1), jnp.clip(excess, 1.001, FAR))
     return accepted, excess, jnp.nan_to_num(positive_or(cut, 1))
@@ -58,7 +62,6 @@ def evaluate(
     gradients: Float[Array, "aims p"],
     forgiven: Float[Array, ""],
 ) -> tuple[Verdict, Guide | None]:
-    never_negative = ranker.statistic.never_negative
     work = Evaluation(ranker, theta.at(x).clipped())
     z, misfit, guide = work.assess(gradients, forgiven)
     rankings = jax.vmap(work.ranking)(jnp.vstack([z, misfit]))
@@ -66,9 +69,9 @@ def evaluate(
         jax.tree.map(lambda x, rows=rows: x[rows], rankings) for rows in (0, slice(-1), -1)
     )
     return Verdict(
-        *jax.vmap(lambda ranking: _judge(ranking, band, never_negative))(tests),
+        *jax.vmap(lambda ranking: _judge(ranking, band, ranker.statistic))(tests),
         own.rank(),
-        own.smoothed_rank(never_negative),
+        own.smoothed_rank(ranker.statistic.never_negative),
         own.failures(),
         fit.p_value(),
     ), guide

@@ -1,5 +1,6 @@
 """A scalar function of theta: what an interval is for."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -22,12 +23,13 @@ _BATCH = 256
 _RELATIVE_STEP = 1e-4
 
 
-class Quantity(eqx.Module):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Quantity:
     """A parameter's name, or a function of theta in JAX or in plain Python."""
 
     of: Of
 
-    def __check_init__(self) -> None:
+    def __post_init__(self) -> None:
         if not (isinstance(self.of, str) or callable(self.of)):
             raise TypeError(f"Expected a parameter's name or a function of theta, not {self.of!r}.")
 

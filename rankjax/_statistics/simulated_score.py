@@ -169,7 +169,7 @@ class SimulatedScore(AbstractStatistic):
         stride = max(1, len(stack) * n // _PILOT_ROWS)
         terms = jax.vmap(lambda data_set: features.rows(data_set, stride))(stack)
         terms = terms if self.summary is None else repeat_finite(terms)
-        rows = RowWhitening.of(terms, n)
+        rows = RowWhitening.of(terms, n, aligned=sizes.missing != "simulated" or sizes.context > 0)
         origin = jnp.pad(terms.mean((0, 2)), (0, self.feature_count(sizes) - terms.shape[1]))
 
         def whitened(data_set: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from numpy.polynomial import chebyshev
 
-from .._core.arrays import dot
+from .._core.arrays import dot, usual_promotion
 from .._simulators.from_noise import open_uniform
 
 Size = int | tuple[int, ...] | None
@@ -61,6 +61,7 @@ def gamma_log_quantile(a: Array, z: Array) -> Array:
     return jnp.log(a) + s * (series[..., 0] + x * current - later)
 
 
+@usual_promotion()
 def log_gamma(key: PRNGKeyArray, a: ArrayLike, size: tuple[int, ...]) -> Array:
     a = jnp.asarray(a, float)
     u = open_uniform(key, (2, *size))
@@ -77,12 +78,14 @@ def sample_gamma(key: PRNGKeyArray, shape: ArrayLike, size: Size = None) -> Arra
     return jnp.exp(log_gamma(key, shape, draw_shape(size, shape)))
 
 
+@usual_promotion()
 def sample_beta(key: PRNGKeyArray, a: ArrayLike, b: ArrayLike, size: Size = None) -> Array:
     """Beta(a, b) draws, differentiable in both."""
     size, (first, second) = draw_shape(size, a, b), jax.random.split(key)
     return jax.nn.sigmoid(log_gamma(first, a, size) - log_gamma(second, b, size))
 
 
+@usual_promotion()
 def sample_t(key: PRNGKeyArray, df: ArrayLike, size: Size = None) -> Array:
     """Student's t draws, differentiable in the degrees of freedom."""
     size, (first, second), half = draw_shape(size, df), jax.random.split(key), jnp.divide(df, 2)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
+from .._core.arrays import usual_promotion
 from .._simulators.from_noise import open_uniform
 from ._continuous import Size, draw_shape, log_gamma
 
@@ -52,6 +53,7 @@ def _expansion(z: Array, mean: Array, variance: Array, p: Array | float) -> Arra
     return jnp.maximum(jnp.floor(mean) + jnp.round(mean % 1 + w / s), 0)
 
 
+@usual_promotion()
 def poisson_quantile(u: Array, z: Array, rate: ArrayLike) -> Array:
     """At the probability u, whose normal score is z."""
     rate = jax.lax.stop_gradient(jnp.asarray(rate, float))
@@ -62,6 +64,7 @@ def poisson_quantile(u: Array, z: Array, rate: ArrayLike) -> Array:
     return jnp.where(rate >= 0, count, jnp.nan)
 
 
+@usual_promotion()
 def binomial_quantile(u: Array, z: Array, trials: ArrayLike, p: ArrayLike) -> Array:
     trials, p = jax.lax.stop_gradient((jnp.asarray(trials, float), jnp.asarray(p, float)))
     valid = (trials >= 0) & (trials == jnp.round(trials)) & (p >= 0) & (p <= 1)
@@ -95,6 +98,7 @@ def sample_binomial(key: PRNGKeyArray, trials: ArrayLike, p: ArrayLike, size: Si
     return binomial_quantile(*noise(key, draw_shape(size, trials, p)), trials, p)
 
 
+@usual_promotion()
 def sample_negative_binomial(
     key: PRNGKeyArray, dispersion: ArrayLike, mean: ArrayLike, size: Size = None
 ) -> Array:

@@ -1,5 +1,8 @@
 """Models of one series, whose n rows are its times. The default statistic reads their `lags`."""
 
+# Equinox copies a method's annotations into the bound method, and JAX's types cannot be pickled.
+from __future__ import annotations
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp

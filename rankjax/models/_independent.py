@@ -1,5 +1,8 @@
 """Models of independent rows."""
 
+# Equinox copies a method's annotations into the bound method, and JAX's types cannot be pickled.
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +19,11 @@ from ._counts import sample_negative_binomial, sample_poisson
 Theta = Mapping[str, Any]
 
 
+def _total(log_densities: Array, data: Array) -> Array:
+    """Empty cells add nothing."""
+    return jnp.where(jnp.isnan(data), 0, log_densities).sum()
+
+
 class Normal(eqx.Module):
     """Parameters: `loc`, `scale`."""
 
@@ -23,7 +31,7 @@ class Normal(eqx.Module):
         return theta["loc"] + theta["scale"] * jax.random.normal(key, (n,))
 
     def log_likelihood(self, theta: Theta, data: Array) -> Array:
-        return stats.norm.logpdf(data, theta["loc"], theta["scale"]).sum()
+        return _total(stats.norm.logpdf(data, theta["loc"], theta["scale"]), data)
 
 
 class Exponential(eqx.Module):
@@ -33,7 +41,7 @@ class Exponential(eqx.Module):
         return -jnp.log(open_uniform(key, (n,))) / theta["rate"]
 
     def log_likelihood(self, theta: Theta, data: Array) -> Array:
-        return stats.expon.logpdf(data, scale=1 / theta["rate"]).sum()
+        return _total(stats.expon.logpdf(data, scale=1 / theta["rate"]), data)
 
 
 class Gamma(eqx.Module):
@@ -43,7 +51,7 @@ class Gamma(eqx.Module):
         return theta["scale"] * sample_gamma(key, theta["shape"], n)
 
     def log_likelihood(self, theta: Theta, data: Array) -> Array:
-        return stats.gamma.logpdf(data, theta["shape"], scale=theta["scale"]).sum()
+        return _total(stats.gamma.logpdf(data, theta["shape"], scale=theta["scale"]), data)
 
 
 class Poisson(eqx.Module):
@@ -53,7 +61,7 @@ class Poisson(eqx.Module):
         return sample_poisson(key, theta["rate"], n)
 
     def log_likelihood(self, theta: Theta, data: Array) -> Array:
-        return stats.poisson.logpmf(data, theta["rate"]).sum()
+        return _total(stats.poisson.logpmf(data, theta["rate"]), data)
 
 
 class NegativeBinomial(eqx.Module):
@@ -64,7 +72,7 @@ class NegativeBinomial(eqx.Module):
 
     def log_likelihood(self, theta: Theta, data: Array) -> Array:
         size = theta["size"]
-        return stats.nbinom.logpmf(data, size, size / (size + theta["mean"])).sum()
+        return _total(stats.nbinom.logpmf(data, size, size / (size + theta["mean"])), data)
 
 
 def _over_shape(fn: Any, sign: int, shape: Array, x: Array) -> Array:
@@ -94,7 +102,7 @@ class GEV(eqx.Module):
         inside = 1 + shape * z > 0
         gumbel = _over_shape(jnp.log1p, -1, shape, jnp.where(inside, z, 0))
         density = -jnp.log(theta["scale"]) - (1 + shape) * gumbel - jnp.exp(-gumbel)
-        return jnp.where(inside, density, -jnp.inf).sum()
+        return _total(jnp.where(inside, density, -jnp.inf), data)
 
 
 class GAndK(eqx.Module):
@@ -134,4 +142,4 @@ class GaussianMixture(eqx.Module):
     def log_likelihood(self, theta: Theta, data: Array) -> Array:
         loc, scale = jnp.asarray(theta["loc"]), jnp.asarray(theta["scale"])
         densities = stats.norm.logpdf(data[:, None], loc, scale)
-        return special.logsumexp(densities, axis=1, b=self.weights(theta)).sum()
+        return _total(special.logsumexp(densities, axis=1, b=self.weights(theta)), data)

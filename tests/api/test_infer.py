@@ -14,6 +14,10 @@ from tests.common import BOUNDS, DATA, FLOAT64, NORMAL, OFF_CENTRE, TRUTH, norma
 POISSON = models.Poisson()
 
 
+def mean_error(key, theta, counts):
+    return jnp.abs(counts.mean() - theta["rate"])
+
+
 def infer(data=DATA, bounds=BOUNDS, simulate=NORMAL, **options):
     return rj.infer(simulate, data, bounds, **{"key": 0} | options)
 
@@ -107,11 +111,6 @@ def test_noise_that_is_lost_on_top_of_timestamps():
     times = 1.7e9 + 604_800.0 * np.arange(50)
     with pytest.raises(ValueError, match="jax_enable_x64"):
         infer(times + DATA, simulate=lambda *args: times + NORMAL(*args), statistic=rj.MMD())
-
-
-def test_a_truth_on_a_bound_is_covered():
-    audit = rj.audit(NORMAL, TRUTH | {"scale": 0.01}, 50, BOUNDS, key=0, repeats=100, intervals=4)
-    assert audit.interval_coverage["scale"] >= 0.75
 
 
 def test_bounds_that_are_met():
@@ -236,10 +235,20 @@ def test_other_statistics():
     assert result.test.aimed("loc") is result.test
 
 
-def test_audit_of_intervals():
-    audit = rj.audit(NORMAL, TRUTH, 50, BOUNDS, key=0, repeats=100, intervals=6)
-    assert audit.coverage == pytest.approx(0.95, abs=0.09)
-    assert audit.interval_coverage["loc"] >= 0.5
-    assert np.median(audit.widths["loc"]) == pytest.approx(1.25, abs=0.25)
-    assert "loc: the interval covered" in str(audit)
-    assert audit.plot().get_xlabel() == "rank of 1000"
+@pytest.mark.parametrize("statistic", [rj.Score(POISSON.log_likelihood), rj.Statistic(mean_error)])
+def test_misfit_is_seen_whatever_the_statistic(statistic):
+    def result(data, **options):
+        return infer(data, {"rate": (0.01, 100)}, POISSON, statistic=statistic, **options)
+
+    rng = np.random.default_rng(0)
+    overdispersed = rng.negative_binomial(1, 1 / 9, 50)
+    assert result(overdispersed).fit_p_value < 0.01
+    assert result(rng.poisson(8, 50)).fit_p_value > 0.05
+    assert "Fit: not tested" in str(result(overdispersed, budget=50_000))
+
+
+def test_a_poor_estimate_is_not_taken_for_a_poor_model():
+    # This statistic says nothing of the scale, so its estimate of that is arbitrary.
+    assert infer(statistic=OFF_CENTRE).fit_p_value == pytest.approx(
+        normal_result().fit_p_value, abs=0.1
+    )

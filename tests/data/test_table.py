@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rankjax as rj
+from rankjax._data.checks import as_array
 from tests.common import BOUNDS, DATA, FLOAT64, NORMAL, TRUTH, quick_test
 
 CONTAINERS = [
@@ -22,6 +23,9 @@ CONTAINERS = [
     lambda x: pd.Series(x, dtype="category"),
     lambda x: pd.DataFrame({"count": x}),
     pl.Series,
+    lambda x: {"count": x},
+    lambda x: pd.DataFrame(x),
+    lambda x: np.array([(value,) for value in x], [("count", int)]),
     lambda x: pl.DataFrame({"count": x}),
 ]
 
@@ -37,7 +41,7 @@ def test_the_container_does_not_matter(values):
 
 def test_booleans_and_mixed_frames_become_floats():
     frame = pd.DataFrame({"a": [True, False], "b": pd.array([1, 2], "Int64"), "c": [0.5, 1.5]})
-    np.testing.assert_array_equal(quick_test(frame).data, [[1, 1, 0.5], [0, 2, 1.5]])
+    np.testing.assert_array_equal(as_array(frame), [[1, 1, 0.5], [0, 2, 1.5]])
 
 
 @pytest.mark.parametrize(
@@ -48,7 +52,7 @@ def test_booleans_and_mixed_frames_become_floats():
         ([0.1, None], ValueError, "row 1,"),
         (pd.Series([1.0, pd.NA], dtype="Float64"), ValueError, "row 1,"),
         (pd.Series([1, pd.NA, 3]), ValueError, "row 1,"),
-        (pl.DataFrame({"a": [1, 2], "b": [None, 1]}), ValueError, "row 0,.*columns: b"),
+        (pl.DataFrame({"b": [None, 1]}), ValueError, "row 0,.*columns: b"),
         (np.ma.array([1.0, 2.0, 3.0], mask=[0, 0, 1]), ValueError, "row 2,"),
         ([], ValueError, "empty"),
         (pd.DataFrame({"height": []}), ValueError, "empty.*height"),
@@ -58,9 +62,10 @@ def test_booleans_and_mixed_frames_become_floats():
         ([[1.0, "a"]], TypeError, "Column 1"),
         ([1j], TypeError, "real numbers"),
         ([[1, 2], [3]], ValueError, "differ in length"),
-        ({"x": [1, 2]}, TypeError, "not a dict"),
+        ({"x": [1, 2], "y": [1]}, ValueError, "'x' has 2, 'y' has 1"),
         ("data.csv", TypeError, "not a str"),
-        (np.zeros(2, [("a", float)]), TypeError, "structured"),
+        (pl.LazyFrame({"a": [1]}), TypeError, "in memory"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), ValueError, "'a'"),
     ],
 )
 def test_bad_data_are_named(data, error, message):

@@ -7,9 +7,19 @@ import numpy as np
 import optax
 import pytest
 from distributed import Client, LocalCluster
+from scipy import stats
 
 import rankjax as rj
-from tests.common import BOUNDS, DATA, TRUTH, normal_result, numpy_normal, quick_test
+from tests.common import (
+    BOUNDS,
+    DATA,
+    FALSE_ALARM,
+    TRUTH,
+    normal_result,
+    numpy_normal,
+    quick_test,
+    uniformity,
+)
 from tests.simulators.workers import CustomError, dying, failing
 
 SIMULATE = rj.from_numpy(numpy_normal)
@@ -38,9 +48,12 @@ def test_a_process_pool():
 def test_a_dask_cluster():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
     with LocalCluster(dashboard_address=None, **options) as cluster, Client(cluster) as client:
-        assert variables(client.get_executor(pure=False)) == variables()
+        assert variables(client.get_executor()) == variables()
         with pytest.raises(CustomError, match="'loc': 1"):
-            variables(client.get_executor(pure=False), failing)
+            variables(client.get_executor(), failing)
+        # Dask runs tasks with equal arguments once.
+        unseeded = rj.from_numpy(numpy_normal, executor=client.get_executor(), seeded=False)
+        assert len(np.unique(quick_test(simulate=unseeded).reference_variables(TRUTH))) >= 198
 
 
 def test_exceptions_come_through_every_verb():
@@ -78,6 +91,7 @@ def test_an_interrupt_stops_the_run_and_leaves_the_simulator_usable():
     ("fn", "message"),
     [
         (lambda rng, t, n: np.random.default_rng(0).normal(size=n), "ignores its `rng`"),
+        (lambda rng, t, n: t["loc"] + np.arange(n), "add observation noise"),
         (lambda rng, t, n: np.random.normal(size=n), "seeded=False"),
         (lambda rng, t, n: rng.normal(size=(1, n)), r"\(1, 50\).*\(50,\)"),
     ],
@@ -136,5 +150,33 @@ def test_jit_vmap_optax_and_audit():
     assert jax.jit(jax.vmap(test.rank))(thetas).tolist() == [test.rank(TRUTH), 20]
     fit = rj.fit(test, {"loc": 5.0, "scale": 2.0}, optimizer=optax.adam(0.05), trainable="loc")
     assert fit.theta["loc"] == pytest.approx(DATA.mean(), abs=0.1)
-    audit = rj.audit(SIMULATE, TRUTH, 5, key=0, repeats=300, statistic=test.statistic, m=20)
-    assert audit.coverage == pytest.approx(0.95, abs=0.05)
+    options = {"repeats": 400, "statistic": test.statistic, "m": 20, "level": 0.5}
+    audit = rj.audit(SIMULATE, TRUTH, 5, key=0, **options)
+    assert stats.binomtest(round(400 * audit.coverage), 400, 0.5).pvalue > FALSE_ALARM
+    assert uniformity(audit.ranks, 20) > FALSE_ALARM
+
+
+def test_the_signature_that_is_wanted():
+    with pytest.raises(TypeError, match=r"takes \(theta\).*simulate\(rng, theta, n\)"):
+        rj.from_numpy(lambda theta: theta)
+
+
+def test_a_simulator_that_reuses_its_buffer():
+    buffer = np.empty(50)
+
+    def simulate(rng, theta, n):
+        buffer[:] = numpy_normal(rng, theta, n)
+        return buffer
+
+    assert variables(fn=simulate) == variables()
+
+
+def test_the_calls_that_learn_its_columns_are_counted():
+    calls = []
+
+    def simulate(rng, theta, n):
+        calls.append(theta)
+        return {"y": numpy_normal(rng, theta, n)}
+
+    result = rj.infer(rj.from_numpy(simulate), {"y": DATA}, BOUNDS, key=0, budget=7000)
+    assert len(calls) == result.simulations <= 7000

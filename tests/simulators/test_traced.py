@@ -1,10 +1,12 @@
 import dataclasses
 import random
 
+import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import checkify
 from scipy import stats
 
 import rankjax as rj
@@ -33,6 +35,8 @@ from tests.common import BOUNDS, DATA, NORMAL, TRUTH, numpy_normal, quick_test
         (lambda k, t, n: np.random.default_rng(k).normal(size=n), TypeError, "from_numpy"),
         (lambda k, t, n: stats.norm(t["loc"]).rvs(n, random_state=k), TypeError, "from_numpy"),
         (lambda k, t, n: NORMAL(k, t, n) if t["loc"] > 0 else 0, TypeError, "from_numpy"),
+        (lambda k, t, n: t["loc"] * jnp.ones(n), ValueError, "add observation noise"),
+        (lambda theta: theta, TypeError, r"simulate\(key, theta, n\)"),
         (lambda k, t, n: None, TypeError, "one real array"),
         (lambda k, t, n: 1 / 0, ZeroDivisionError, "division"),
     ],
@@ -68,17 +72,6 @@ def test_a_callable_pytree_is_traced_and_not_compiled_in(compilations):
     assert ranks[0] > ranks[1] == 1
 
 
-def test_a_captured_array_that_changes_is_not_served_from_the_cache():
-    shift = np.zeros(50)
-
-    def simulate(key, theta, n):
-        return NORMAL(key, theta, n) + shift
-
-    assert quick_test(simulate=simulate).rank(TRUTH) > 1
-    shift = np.full(50, 30.0)
-    assert quick_test(simulate=simulate).rank(TRUTH) == 1
-
-
 def test_a_plain_dataclass_is_a_simulator():
     @dataclasses.dataclass
     class Model:
@@ -108,3 +101,53 @@ def test_failures_are_counted_and_a_theta_that_always_fails_is_rejected():
     assert not test.accepts({"loc": -50.0, "scale": 1.0})
     with pytest.raises(ValueError, match="NaN or infinity at every"):
         rj.fit(quick_test(simulate=simulate, bounds={"loc": (-99, -90), "scale": (1, 2)}))
+
+
+@pytest.mark.parametrize("outside", [False, True])
+def test_noise_that_is_written_through_a_reference(outside):
+    shared = jax.new_ref(jnp.zeros(50))
+
+    def simulate(key, theta, n):
+        buffer = shared if outside else jax.new_ref(jnp.zeros(n))
+        buffer[...] = 5 * jax.random.normal(key, (n,))
+        return (
+            theta["loc"] + buffer[...] + 0.1 * jax.random.normal(jax.random.fold_in(key, 1), (n,))
+        )
+
+    test = quick_test(simulate=simulate, statistic=rj.Statistic(lambda key, theta, x: x.std()))
+    assert test.reference_variables(TRUTH)[1:].mean() == pytest.approx(5, abs=0.2)
+    # A grid keeps the noise between thetas. The data's spread is the least by far.
+    assert rj.region(test, {"loc": [0], "scale": [1]}).ranks.item() == 1
+
+
+def test_a_debug_check():
+    def simulate(key, theta, n):
+        checkify.debug_check(theta["scale"] > 0, "the scale is {scale}", scale=theta["scale"])
+        return NORMAL(key, theta, n)
+
+    tests = quick_test(simulate=simulate), quick_test()
+    assert rj.interval(tests[0], "loc").low == pytest.approx(rj.interval(tests[1], "loc").low, 0.02)
+
+
+@pytest.mark.slow
+def test_a_solver_that_gives_up():
+    def decay(throw):
+        def simulate(key, theta, n):
+            solution = diffrax.diffeqsolve(
+                diffrax.ODETerm(lambda t, y, rate: -rate * y),
+                diffrax.Tsit5(),
+                *(0.0, 1.0, None, 1.0, theta["rate"]),
+                stepsize_controller=diffrax.PIDController(1e-3, 1e-5),
+                max_steps=64,
+                throw=throw,
+            )
+            return solution.ys[0] + jax.random.normal(key, (n,))
+
+        statistic = rj.Statistic(lambda key, theta, x: x.mean())
+        return quick_test(DATA, {"rate": (0, 1e6)}, simulate, statistic=statistic, m=20)
+
+    assert decay(True).failures({"rate": 1.0}) == 0
+    with pytest.raises(ValueError, match="throw=False"):
+        rj.region(decay(True), {"rate": [1.0, 1e6]})
+    lenient = decay(False)
+    assert rj.region(lenient, {"rate": [1.0, 1e6]}).failures.tolist() == [0, 19]

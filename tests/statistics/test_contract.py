@@ -1,15 +1,26 @@
-"""The one test that every statistic and fast path passes: at the truth, ranks are uniform."""
+"""The one test that every statistic and fast path passes: at the truth, ranks are uniform.
+
+Each family has a broken control, which the same test catches with the same number of repeats.
+"""
 
 import itertools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import rankjax as rj
+from rankjax._core.ranks import Band
+from rankjax._core.trees import replace
+from rankjax._features.whitening import apply, pooled_whitening
+from rankjax._ranking.ranker import draw_noise
+from rankjax._search.landscape import evaluate
 from rankjax._space.quantity import Quantity
+from rankjax._statistics.split import Split
 from tests.common import FALSE_ALARM, NORMAL, uniformity
 
+REPEATS, SCORE_REPEATS = 32768, 4096
 M, N = 10, 5
 
 
@@ -22,7 +33,7 @@ def rounded(key, theta, n):
 
 
 STATISTICS = {
-    "simulated score": rj.SimulatedScore(),
+    "simulated score": rj.SimulatedScore(pilot=64),
     "simulated score, aimed": rj.SimulatedScore(pilot=32).aimed(Quantity("loc").gradient),
     "simulated score, lags": rj.SimulatedScore(lags=1, pilot=32),
     "simulated score, summary": rj.SimulatedScore(
@@ -42,8 +53,7 @@ STATISTICS = {
 
 @pytest.mark.parametrize("name", STATISTICS)
 def test_ranks_are_uniform(name):
-    # The bandwidth control needs 32,768 repeats to show; the simulated score is too slow for that.
-    repeats = 2048 if name.startswith("simulated") else 8192 if "features" in name else 32768
+    repeats = SCORE_REPEATS if name.startswith("simulated") else REPEATS
     for scale, step in [(1.0, 0.0), (0.4, 1.0)]:
         theta = {"loc": 0.2, "scale": scale, "step": step, "failing": 0.0}
         options = {"repeats": repeats, "statistic": STATISTICS[name], "m": M, "level": 0.9}
@@ -68,5 +78,82 @@ def test_the_contract_catches_a_bandwidth_from_the_observed_data():
         test = rj.RankTest(NORMAL, data, key=key, statistic=statistic, m=M)
         return test.rank({"loc": 0.0, "scale": 1.0})
 
-    ranks = jax.jit(jax.vmap(rank))(jax.random.split(jax.random.key(0), 32768))
+    ranks = jax.jit(jax.vmap(rank))(jax.random.split(jax.random.key(0), REPEATS))
     assert uniformity(ranks, M) < FALSE_ALARM
+
+
+ROWS = 8
+X = np.linspace(-1, 1, ROWS)
+CONTEXT = {"x": X, "group": ["a", "b"] * (ROWS // 2)}
+GAPS = {"y": np.arange(ROWS) % 3 == 0, "count": np.arange(ROWS) == 4}
+THETA = {"loc": 0.3, "slope": 0.5}
+BOUNDS = {"loc": (-5, 5), "slope": (-5, 5), "scale": 1.0}
+
+
+def two_columns(key, theta, n):
+    y, noise = jax.random.normal(key, (2, n)) * theta["scale"]
+    y += theta["loc"] + theta["slope"] * X
+    return {"y": y, "count": jnp.round(y + noise)}
+
+
+def censored(key, theta, n):
+    return {name: jnp.where(x < 1, x, jnp.nan) for name, x in two_columns(key, theta, n).items()}
+
+
+def ranks_as_infer_sees_them(statistic, missing, context, repeats):
+    """The test's own rank, and those of the tests aimed at each parameter.
+
+    They come from the evaluation that the searches compile, with the noise kept.
+    """
+    simulate = censored if missing == "simulated" else two_columns
+    bands = jax.tree.map(lambda *x: np.stack(x), *(Band.of(M, q / M) for q in range(1, M)))
+
+    def ranks(key):
+        data_key, test_key = jax.random.split(key)
+        data = simulate(data_key, BOUNDS | THETA, ROWS)
+        if missing == "ignore":
+            data = {name: jnp.where(GAPS[name], jnp.nan, x) for name, x in data.items()}
+        options = {"key": test_key, "statistic": statistic, "m": M, "missing": missing}
+        test = rj.RankTest(simulate, context | data, BOUNDS, **options)
+        theta = test.parameters(THETA)
+        ranker = test.ranker(theta)
+        ranker = replace(ranker, kept=draw_noise(ranker))
+
+        def accepted(band):
+            return evaluate(ranker, theta, band, theta.vector(), jnp.eye(2), 0.0)[0].accepted
+
+        return M - jax.vmap(accepted)(bands).sum(0)
+
+    keys = jax.random.split(jax.random.key(2), repeats)
+    return np.asarray(jax.jit(lambda keys: jax.lax.map(ranks, keys, batch_size=32))(keys)).T
+
+
+@pytest.mark.parametrize(
+    ("missing", "context"),
+    [(None, {}), (None, CONTEXT), ("ignore", CONTEXT), ("simulated", {}), ("simulated", CONTEXT)],
+    ids=["columns", "context", "ignore", "simulated", "simulated, context"],
+)
+def test_what_infer_evaluates_is_uniform(missing, context):
+    rows = ranks_as_infer_sees_them(rj.SimulatedScore(pilot=16), missing, context, SCORE_REPEATS)
+    assert len(rows) == 3 and (rows[1] != rows[2]).any()
+    assert all(uniformity(ranks, M) > FALSE_ALARM for ranks in rows)
+
+
+@pytest.mark.parametrize("missing", ["ignore", "simulated"])
+def test_mmd_is_uniform_with_holes_and_context(missing):
+    (ranks,) = ranks_as_infer_sees_them(rj.MMD(), missing, CONTEXT, REPEATS)
+    assert uniformity(ranks, M) > FALSE_ALARM
+
+
+class WhitenedWithoutTheData(rj.SimulatedScore):
+    """A natural mistake: the observed data set alone is left out of the mean and covariance."""
+
+    def _split(self, prepared, summaries, succeeded):
+        pool = jnp.concatenate([prepared.rows(summaries - prepared.origin), prepared.pilot])
+        mean, white, weights = pooled_whitening(pool, jnp.arange(len(pool)) > 0, prepared.rows)
+        return Split.of(apply(white, pool - mean), weights, apply(white, prepared.jacobian), M)
+
+
+def test_the_contract_catches_whitening_that_singles_out_the_data():
+    rows = ranks_as_infer_sees_them(WhitenedWithoutTheData(pilot=16), None, {}, SCORE_REPEATS)
+    assert all(uniformity(ranks, M) < FALSE_ALARM for ranks in rows)
