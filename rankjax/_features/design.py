@@ -10,6 +10,8 @@ from .._data.checks import Missing
 
 # Beyond this many columns there are no knots, and products only of neighbours and with the last.
 _NARROW = 12
+# Only a few of the rows may be filled, and finer steps would then count rare events.
+_STEPS_WITH_SIMULATED_HOLES = 5
 
 
 def lagged(data_set: Any, lags: int, context: Any) -> Float[Any, "width rows"]:
@@ -40,6 +42,7 @@ class Design(NamedTuple):
         if self.rows <= 2:
             return 2
         most = 12 if self.columns <= 2 else 8 if self.columns <= 4 else 4
+        most = min(most, _STEPS_WITH_SIMULATED_HOLES) if self.missing == "simulated" else most
         return min(4 + round(0.4 * math.sqrt(self.rows)), most)
 
     @property

@@ -1,13 +1,14 @@
 """A JAX simulator: traced, checked, and cut into its noise and the rest."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import Literal, jaxprs_in_params
+from jax.ref import AbstractRef
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from .._core.arrays import is_traced
@@ -66,7 +67,8 @@ class TracedSimulator(AbstractSimulator):
             raise ValueError(
                 "The simulator raised an error while it ran, at some theta within the bounds. To "
                 "have such a theta count as a failed simulation, return NaN or infinity there. For "
-                "diffrax, optimistix and lineax, pass `throw=False`."
+                "diffrax, optimistix and lineax, pass `throw=False`, and return NaN unless the "
+                "solution's `result` is `RESULTS.successful`."
             ) from error
 
 
@@ -165,7 +167,7 @@ def _check_repeatable(first: Program, second: Program) -> None:
     """Noise from `np.random` is frozen into the trace, and differs between two traces."""
 
     def numbers(program: Program) -> list[Any]:
-        inputs = [var for equation in program.code.equations() for var in equation.invars]
+        inputs = [var for equation in _contributing(program.code.jaxpr) for var in equation.invars]
         values = program.constants + [var.val for var in inputs if isinstance(var, Literal)]
         return [
             value
@@ -180,6 +182,18 @@ def _check_repeatable(first: Program, second: Program) -> None:
                 "The simulator draws from `np.random` or `random` while JAX traces it. That noise "
                 f"is equal in all replicates, {_VOID}, or wrap the function in `rj.from_numpy`."
             )
+
+
+def _contributing(jaxpr: Any) -> Iterator[Any]:
+    """The equations behind the output. A `checkify` check, numbered anew in each trace, is not."""
+    needed = set(_variables(jaxpr.outvars))
+    for equation in reversed(jaxpr.eqns):
+        may_write = any(isinstance(var.aval, AbstractRef) for var in equation.invars)
+        if may_write or needed.intersection(equation.outvars):
+            needed.update(_variables(equation.invars))
+            yield equation
+            for inner in jaxprs_in_params(equation.params):
+                yield from _contributing(inner)
 
 
 def _cut(program: Program) -> tuple[Any, Any]:

@@ -141,7 +141,8 @@ def test_a_solver_that_gives_up():
                 max_steps=64,
                 throw=throw,
             )
-            return solution.ys[0] + jax.random.normal(key, (n,))
+            solved = solution.result == diffrax.RESULTS.successful
+            return jnp.where(solved, solution.ys[0], jnp.nan) + jax.random.normal(key, (n,))
 
         statistic = rj.Statistic(lambda key, theta, x: x.mean())
         return quick_test(DATA, {"rate": (0, 1e6)}, simulate, statistic=statistic, m=20)

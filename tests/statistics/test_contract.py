@@ -33,7 +33,7 @@ def rounded(key, theta, n):
 
 
 STATISTICS = {
-    "simulated score": rj.SimulatedScore(pilot=64),
+    "simulated score": rj.SimulatedScore(),
     "simulated score, aimed": rj.SimulatedScore(pilot=32).aimed(Quantity("loc").gradient),
     "simulated score, lags": rj.SimulatedScore(lags=1, pilot=32),
     "simulated score, summary": rj.SimulatedScore(
