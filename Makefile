@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-BIN = $(VENV)/bin
+BIN = $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PYTEST = $(BIN)/pytest -n 2 --dist loadfile
 # What `make test-slow` adds. flax.nnx does not import on the newest JAX, so it can be left out.
 SLOW_EXTRAS ?= notebooks,flax
@@ -29,9 +29,9 @@ benchmarks:
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -e .
+	$(BIN)/python -m pip install -q -e .
 	touch $@
 
 $(VENV)/.%: $(VENV)/.base
-	$(BIN)/pip install -q -e ".[$*]"
+	$(BIN)/python -m pip install -q -e ".[$*]"
 	touch $@

@@ -110,7 +110,8 @@ def regions(
     """A grid's regions at several levels, darker for the lower ones."""
     if region.grid is None or len(region.grid) > 2:
         raise ValueError("This needs a region on a grid of one or two parameters. See `corner`.")
-    ax, handles = drawing.axes(ax), []
+    ax = drawing.axes(ax)
+    handles = []
     for depth, level in enumerate(sorted(levels, reverse=True), start=1):
         band = Band.of(region.m, level)
         inside = band.accepts(region.ranks, region.m - region.failures)
@@ -135,7 +136,8 @@ def path(fit: Fit, names: Sequence[str], ax: Axes | None = None) -> Axes:
     """An optimiser's path in two parameters. Draw it on a map to see it on the landscape."""
     if fit.path is None or len(names) != 2:
         raise ValueError("This needs two names, and the fit of a model that is not a network.")
-    ax, (x, y) = drawing.axes(ax), (fit.coordinate(name) for name in names)
+    ax = drawing.axes(ax)
+    (x, y) = (fit.coordinate(name) for name in names)
     ax.plot(x[:-1], y[:-1], color=drawing.VERMILION, linewidth=1.2, label="path")
     marker: dict[str, Any] = {"color": "white", "markeredgecolor": "black", "linestyle": "none"}
     ax.plot(x[0], y[0], marker="o", label="start", **marker)

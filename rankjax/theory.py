@@ -80,7 +80,8 @@ def dkw_bound(m: Any, error: Any) -> Any:
     >>> round(float(rj.theory.dkw_bound(1000, 0.05)), 4)
     0.0165
     """
-    m, error = np.asarray(m), np.asarray(error)
+    m = np.asarray(m)
+    error = np.asarray(error)
     if not (np.all(m >= 2) and np.all(error > 0)):
         raise ValueError("`m` must be at least 2, and `error` positive.")
     return np.minimum(1, 2 * np.exp(-2 * m * error**2 + 4 * error))
@@ -164,7 +165,8 @@ def power(
     statistic = MMD(method="exact") if statistic is None else statistic
     true, tested = (Parameters.of(x, None) for x in (truth, theta))
     band = Band.of(check_count("m", m, 2), level)
-    repeats, sizes = check_count("repeats", repeats, 1), [check_count("n", size, 1) for size in n]
+    repeats = check_count("repeats", repeats, 1)
+    sizes = [check_count("n", size, 1) for size in n]
     runs = []
     for size in sizes:
         data = example_data(simulate, true, size)
@@ -195,12 +197,14 @@ def embedding_distance(
     kernel needs an explicit bandwidth.
     """
     seed = _keys.stream(_keys.as_key(key), _keys.Stream.THEORY)
-    truth, rows = as_array(simulate(seed, theta, check_count("draws", draws, 2))), as_array(sample)
+    truth = as_array(simulate(seed, theta, check_count("draws", draws, 2)))
+    rows = as_array(sample)
     traced = as_kernel(kernel).traced(truth.shape[1:])
     return compiled.run(_embedding_distance, rows.reshape(-1, *truth.shape[1:]), truth, traced)
 
 
 def _embedding_distance(sample: Array, truth: Array, kernel: Kernel) -> Float[Array, ""]:
     kernel = kernel.adapt(truth, scales=False)
-    xs, ys = kernel.embed(sample), kernel.embed(truth)
+    xs = kernel.embed(sample)
+    ys = kernel.embed(truth)
     return cross_mean(kernel, xs, xs) - 2 * cross_mean(kernel, xs, ys) + within_mean(kernel, ys)

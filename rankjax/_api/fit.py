@@ -60,7 +60,8 @@ def fit(
     starts = None if starts is None else limits.check_count("starts", starts, 1)
     theta = starting_point(test, init)
     ranker = test.ranker(theta)
-    moving, network = _moving(theta, trainable), theta.size > limits.SEARCH_PARAMETERS
+    moving = _moving(theta, trainable)
+    network = theta.size > limits.SEARCH_PARAMETERS
     if init is None and (trainable is not None or network):
         raise ValueError("A network, and `trainable`, need `init` for the values to start from.")
     band = Band.of(test.m, min(_LEVEL, 1 - 1 / test.m))
@@ -81,7 +82,8 @@ def fit(
     else:
         run = optimise.optimise(ranker, chart, u, optimizer, gradient, steps, starts, **options)
     estimate = theta.result(run.x, ranker.place(theta))
-    accepted, rank = test.accepts(estimate, ranks=(1, int(band.high[-1]))), int(test.rank(estimate))
+    accepted = test.accepts(estimate, ranks=(1, int(band.high[-1])))
+    rank = int(test.rank(estimate))
     if network and not run.sloped.any():
         status = Status.NO_GRADIENT
     elif accepted and (run.settled or network or rank == 1):
@@ -93,7 +95,8 @@ def fit(
 
 
 def _search(land: Landscape, u: np.ndarray | None, starts: int | None, steps: int | None) -> Fit:
-    chart, probes = land.chart, np.inf if steps is None else (steps + 1) * (starts or 1)
+    chart = land.chart
+    probes = np.inf if steps is None else (steps + 1) * (starts or 1)
     best = find_optima(land, u, starts, everywhere=starts is not None, probes=probes)[0]
     status = Status.CONVERGED if best.verdict.accepted[0] else Status.REJECTED
     if land.evaluations >= probes and best.verdict.rank > 1:

@@ -39,7 +39,7 @@ def chosen(tree: PyTree) -> Devices:
         return placed
     if _has_mesh() and not under_jit():
         return tuple(sorted(jax.sharding.get_mesh().devices.flat, key=lambda device: device.id))
-    default = jax.config.jax_default_device
+    default = jax.default_device.value
     if default is None:
         return ()
     return (jax.local_devices(backend=default)[0] if isinstance(default, str) else default,)

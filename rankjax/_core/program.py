@@ -76,7 +76,7 @@ class Program(eqx.Module):
 
     def evaluate(self, jaxpr: Any, *arrays: Array) -> list[Array]:
         """Runs the program's jaxpr, or a part of it. Each run gets its own copy of a `jax.Ref`."""
-        inputs = into_mesh([*self.constants, *arrays])
+        inputs: list[Any] = into_mesh([*self.constants, *arrays])
         for index in np.flatnonzero(self.code.references):
             inputs[index] = jax.new_ref(inputs[index])
         return jax.core.eval_jaxpr(jaxpr, [], *inputs)
@@ -110,7 +110,7 @@ def _without_constants(closed: Any) -> Any:
 
 def _full_precision() -> contextlib.AbstractContextManager:
     """A GPU would round theta to TF32 in `X @ theta`. A precision that the user set is kept."""
-    return jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest")
+    return jax.default_matmul_precision(jax.default_matmul_precision.value or "highest")
 
 
 def _describe_jaxpr(jaxpr: Any) -> Hashable:

@@ -56,14 +56,16 @@ class Band(NamedTuple):
     def of(cls, m: int, level: float, ranks: tuple[int, int] | None = None) -> "Band":
         if ranks is None:
             cutoff(level, m)
-            low, share = 1, _exact(level)
+            low = 1
+            share = _exact(level)
         else:
             whole = np.shape(ranks) == (2,) and all(isinstance(r, numbers.Integral) for r in ranks)
             if not whole or not 1 <= ranks[0] <= ranks[1] <= m:
                 raise ValueError(
                     f"`ranks` must be two integers (p, q) with 1 <= p <= q <= m = {m}, not {ranks}."
                 )
-            low, share = int(ranks[0]), Fraction(int(ranks[1]), m)
+            low = int(ranks[0])
+            share = Fraction(int(ranks[1]), m)
         sizes = np.arange(m + 1)
         high = np.maximum(-(-sizes * share.numerator // share.denominator), 1)
         return cls(((low - 1) * sizes // m + 1).astype(np.int32), high.astype(np.int32))
@@ -132,7 +134,8 @@ class Ranking(NamedTuple):
 
     def neighbours(self) -> Int[Array, " 2"]:
         """The alternatives on either side of the observed variable, or else the two extremes."""
-        usable, before = self._alternatives(), self.before()
+        usable = self._alternatives()
+        before = self.before()
         inside = (usable & before).any() & (usable & ~before).any()
         below = jnp.argmax(jnp.where(usable & (before | ~inside), self.z, -jnp.inf))
         above = jnp.argmin(jnp.where(usable & (~before | ~inside), self.z, jnp.inf))
@@ -144,7 +147,8 @@ class Ranking(NamedTuple):
         Beyond the extremes, a statistic that is never negative is scaled by the nearest
         alternative, as in the papers; any other by the range of the alternatives.
         """
-        rank, usable = self.rank(), self._alternatives()
+        rank = self.rank()
+        usable = self._alternatives()
         low, high = jnp.nan_to_num(self.z[self.neighbours()], posinf=0, neginf=0)
         z0 = jnp.where(jnp.isfinite(self.z[0]), self.z[0], high)
         width = positive_or(high - low, 1)

@@ -93,7 +93,7 @@ def _refuse(bad: np.ndarray, names: Sequence[str], what: str, cure: str) -> None
     listed = ", ".join(map(str, rows[:_MOST_ROWS_LISTED]))
     if len(rows) > _MOST_ROWS_LISTED:
         listed += f" and {len(rows) - _MOST_ROWS_LISTED} more"
-    columns = _listed([names[j] for j in np.flatnonzero(bad.any(0))] if names else [])
+    columns = _listed([names[j] for j in np.flatnonzero(bad.any(0)).tolist()] if names else [])
     raise ValueError(
         f"`data` has {what} in row{'s' * (len(rows) > 1)} {listed}, counting from 0{columns}. "
         f"{cure}"
@@ -105,7 +105,7 @@ def _check_precision(table: np.ndarray, names: Sequence[str]) -> None:
     centre, deviation = median_deviation(table)
     resolution = np.maximum(np.abs(centre) * info.eps, info.tiny / info.eps)
     coarse = (deviation > 0) & (resolution > _COARSEST_ROUNDING * deviation)
-    for j in np.flatnonzero(coarse | (np.abs(table) > info.max).any(0)):
+    for j in np.flatnonzero(coarse | (np.abs(table) > info.max).any(0)).tolist():
         raise limits.precision_error(
             f"Column {repr(names[j]) if any(names) else j} of `data` lies near {centre[j]:.6g} "
             f"with a spread of {deviation[j]:.2g}, which cannot be held"

@@ -60,7 +60,8 @@ class Design(NamedTuple):
     @property
     def pairs(self) -> np.ndarray:
         """(earlier, current) columns whose product is a feature."""
-        first, last = self.width - self.columns, self.width - 1
+        first = self.width - self.columns
+        last = self.width - 1
         pairs = [
             (i, j)
             for j in range(first, self.width)

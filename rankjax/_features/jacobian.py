@@ -15,12 +15,14 @@ from .._simulators.simulations import Seed, Simulations
 from .._space.parameters import Parameters
 
 # The pilot is cut into blocks. Each tuning round uses one, and then all are used with that step.
-BLOCKS, _TUNING_ROUNDS = 8, 4
+BLOCKS = 8
+_TUNING_ROUNDS = 4
 _FIRST_STEP = 1e-3  # of the bounds' range
 _MOST_GROWTH, _MOST_SHRINKAGE = 40.0, 2000.0  # in one round
 # Where common keys leave much noise, as with rejection samplers, a longer step keeps the
 # Jacobian's relative error near this.
-_TOLERATED_NOISE, _LONGEST_MOVE = 0.12, 2.5
+_TOLERATED_NOISE = 0.12
+_LONGEST_MOVE = 2.5
 
 
 def simulations_needed(pilot: int, parameters: int) -> int:
@@ -49,7 +51,8 @@ def jacobian(
     values: int,
 ) -> Float[Array, "p k"]:
     """`features` is roughly whitened, NaN for a failed data set, and `at_theta` on the pilot."""
-    x, size = theta.vector(), len(pilot) // BLOCKS
+    x = theta.vector()
+    size = len(pilot) // BLOCKS
     first, least, greatest = _step_limits(theta)
 
     def differences(block: Array, step: Array) -> tuple[Array, Array]:

@@ -63,7 +63,9 @@ class RowFeatures(eqx.Module):
         gaps = jnp.diff(knots, axis=1)
         self.middles = knots[:, :-1] + gaps / 2
         self.slopes = 1 / jnp.maximum(positive_or(gaps, 1), 1 / FARTHEST)
-        self.extras_mean, self.extras_scale, self.extras_skew = 0.0, 1.0, 0.0
+        self.extras_mean = 0.0
+        self.extras_scale = 1.0
+        self.extras_skew = 0.0
         if design.extras:
             extras = jax.vmap(lambda rows: self._extras(self.residuals(rows)))(sets)
             self.extras_mean = extras.mean(0)

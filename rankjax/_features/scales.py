@@ -27,7 +27,8 @@ def squash(x: Array, limit: float = SQUASH) -> Array:
 
 def centre_and_scale(x: Float[Array, "d n"]) -> tuple[Float[Array, "d 1"], Float[Array, "d 1"]]:
     """The median, and the spread, unless tails such as a wide lognormal's have run off with it."""
-    few, half = x[:, :_CENTRE_ROWS], np.array([0.5])
+    few = x[:, :_CENTRE_ROWS]
+    half = np.array([0.5])
     centre = quantiles(few, half)
     deviation = positive_or(quantiles(jnp.abs(few - centre), half), jnp.inf)
     return centre, jnp.minimum(spread(x)[:, None], 10 * deviation)

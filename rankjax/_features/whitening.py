@@ -74,7 +74,8 @@ def pooled_whitening(
     x: Float[Array, "sets k"], usable: Bool[Array, " sets"], rows: RowWhitening
 ) -> tuple[Float[Array, " k"], Array, Float[Array, " sets"]]:
     """The mean, the whitener and the weight that each data set had. All are treated alike."""
-    k, weights = x.shape[1], usable.astype(x.dtype)
+    k = x.shape[1]
+    weights = usable.astype(x.dtype)
     x = x * jnp.minimum(1, _LONGEST / jnp.sqrt(1 + jnp.sum(x * x, axis=1, keepdims=True)))
     # Far from the truth the observed data set is an outlier, and would hide itself by inflating
     # the covariance. So outliers are dropped, whichever data sets they are.
@@ -104,8 +105,10 @@ def _moments(x: Array, weights: Array, diagonal: bool) -> tuple[Array, Array]:
 
 def _shrink(covariance: Array, centred: Array, weights: Array, target: Array) -> Array:
     """Shrinks the additive block towards `target`, keeping the extras' regression on it."""
-    additive, sets = len(target), jnp.maximum(weights.sum(), 1)
-    block, identity = covariance[:additive, :additive], jnp.eye(additive)
+    additive = len(target)
+    sets = jnp.maximum(weights.sum(), 1)
+    block = covariance[:additive, :additive]
+    identity = jnp.eye(additive)
     lengths = jnp.sum(centred[:, :additive] ** 2, axis=1)
     noise = (dot(weights, lengths**2) / sets - jnp.sum(block**2)) / sets
     share = jnp.clip(_SHRINKAGE * noise / (jnp.sum((block - target) ** 2) + _FLOOR), 0.01, 1)

@@ -56,8 +56,11 @@ def mask(
     ax: Axes, grid: dict[str, np.ndarray], inside: np.ndarray, alpha: float = _FILL_ALPHA
 ) -> None:
     """Shades the accepted cells of a two-parameter grid."""
-    (x, y), (i, j) = grid.values(), (np.argsort(values) for values in grid.values())
-    x, y, inside = x[i], y[j], inside[np.ix_(i, j)].T
+    (x, y) = grid.values()
+    (i, j) = (np.argsort(values) for values in grid.values())
+    x = x[i]
+    y = y[j]
+    inside = inside[np.ix_(i, j)].T
     shade = colors.ListedColormap([colors.to_rgba(BLUE, alpha)])
     if inside.any() and min(inside.shape) > 1 and not (x % 1 == 0).all() | (y % 1 == 0).all():
         ax.contourf(x, y, inside, [0.5, 1.5], cmap=shade)
@@ -111,12 +114,17 @@ def corner(result: RankedPoints, panels: np.ndarray | None) -> np.ndarray:
         raise ValueError(f"{len(names)} parameters need a square array of {len(names) - 1}² axes.")
     points = result.accepted_points()
     for i, j in itertools.combinations(range(len(names)), 2):
-        ax, pair = panels[j - 1, i], (names[i], names[j])
+        ax = panels[j - 1, i]
+        pair = (names[i], names[j])
         if result.grid is None:
             cloud(ax, {name: points[name] for name in pair})
         else:
             others = tuple(k for k in range(len(names)) if k not in (i, j))
-            mask(ax, {name: result.grid[name] for name in pair}, result.accepted.any(others))
+            mask(
+                ax,
+                {name: result.grid[name] for name in pair},
+                np.asarray(result.accepted.any(others)),
+            )
         if j < len(names) - 1:
             ax.set_xlabel("")
         if i > 0:
@@ -153,8 +161,10 @@ def strip(ax: Axes, result: RankedPoints, inside: np.ndarray, alpha: float = _FI
 
 def rank_histogram(ranks: np.ndarray, m: int, ax: Axes | None, bins: int = 20) -> Axes:
     """With the band that all the bars of uniform ranks stay inside 95% of the time."""
-    ax, edges = axes(ax), np.unique(np.linspace(0, m, min(bins, m) + 1).round()) + 0.5
-    counts, tail = np.histogram(ranks, edges)[0], 0.025 / (len(edges) - 1)
+    ax = axes(ax)
+    edges = np.unique(np.linspace(0, m, min(bins, m) + 1).round()) + 0.5
+    counts = np.histogram(ranks, edges)[0]
+    tail = 0.025 / (len(edges) - 1)
     low, high = (stats.binom.ppf(p, len(ranks), np.diff(edges) / m) for p in (tail, 1 - tail))
     ax.stairs(high, edges, baseline=low, fill=True, color=GREY, alpha=0.35, label="95% band")
     ax.stairs(counts, edges, color=BLUE, linewidth=2, label="ranks")

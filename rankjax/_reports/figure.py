@@ -18,7 +18,8 @@ from .._search.regions import RankedPoints, find_region
 from .._space.parameters import Parameters
 from . import drawing
 
-_SIMULATED, _MOST_COLUMNS = 20, 3
+_SIMULATED = 20
+_MOST_COLUMNS = 3
 
 
 def _simulate(ranker: Ranker, theta: Parameters) -> jax.Array:
@@ -59,7 +60,8 @@ def _draw_data(figure: Any, ranker: Ranker, theta: Parameters) -> Axes:
     if len(observed) == 1 or titles == [""]:
         names = ["value"]
     if len(observed) == 1:
-        observed, simulated = observed.T, simulated.transpose(0, 2, 1)
+        observed = observed.T
+        simulated = simulated.transpose(0, 2, 1)
     # Fixed covariates have nothing to compare.
     varies = (np.nan_to_num(simulated) != np.nan_to_num(observed)).any((0, 1))
     shown = np.flatnonzero(varies)[:_MOST_COLUMNS].tolist() or [0]

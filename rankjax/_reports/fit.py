@@ -52,7 +52,8 @@ class Fit:
         theta = Parameters.of(self.theta, None)
         if self.path is None or name not in theta.names():
             raise unknown_name(name, theta.names(), "one of the parameters with a path")
-        j, steps = theta.names().index(name), len(self.trace)
+        j = theta.names().index(name)
+        steps = len(self.trace)
         leaves = jax.tree.leaves(Parameters.of(self.path, None).free)
         path = np.hstack([np.reshape(leaf, (steps, -1)) for leaf in leaves])
         return np.append(path[:, j], theta.host_vector()[j])

@@ -18,23 +18,27 @@ def _listed(names: list[str]) -> str:
 
 def _trading_off(found: Survey, intervals: dict[str, Interval]) -> list[str]:
     """The parameters that run along a ridge until a bound stops them."""
-    chart, inflation = found.land.chart, 0
+    chart = found.land.chart
+    inflation = 0
     for centre in found.centres:
         frame = found.land.bowl(centre, 0).frame(chart.span)
         alone = 1 / np.sum(np.linalg.inv(frame) ** 2, axis=0)
         inflation = np.maximum(inflation, np.sum(frame**2, axis=1) / alone)
-    names, tangled = chart.theta.names(), np.asarray(inflation) > _RIDGE_INFLATION
+    names = chart.theta.names()
+    tangled = np.asarray(inflation) > _RIDGE_INFLATION
     ridge = [names[j] for j in chart.theta.display_order() if tangled[j]]
     return ridge if len(ridge) > 1 and any(intervals[name].at_bound for name in ridge) else []
 
 
 def _describe(found: Survey, probe: Probe) -> str:
-    theta, x = found.land.chart.theta, found.land.chart.to_x(probe.u)
+    theta = found.land.chart.theta
+    x = found.land.chart.to_x(probe.u)
     return ", ".join(f"{theta.names()[j]} = {x[j]:.3g}" for j in theta.display_order())
 
 
 def _other_pieces(found: Survey) -> list[Probe]:
-    land, estimate = found.land, found.estimate
+    land = found.land
+    estimate = found.estimate
     return [
         centre
         for centre in found.centres[1:]
@@ -66,7 +70,8 @@ def _about_data(data: DataSet) -> list[str]:
 def write_notes(
     found: Survey, intervals: dict[str, Interval], fit_p_value: float | None
 ) -> list[str]:
-    land, notes = found.land, []
+    land = found.land
+    notes = []
     if fit_p_value is not None and fit_p_value <= MISFIT_LEVEL:
         notes.append(
             "The model does not fit these data. The estimate is its best fit, and no coverage is "

@@ -10,7 +10,9 @@ from .landscape import START_SHARE
 
 # Ranks for the estimate, and for each end with the smallest test and with the full one. A noisy
 # test has spurs that widen intervals far more than a short search does, so the test comes first.
-_FOR_ESTIMATE, _LEAST_PER_END, _FULL_PER_END = 5, 2.5, 8
+_FOR_ESTIMATE = 5
+_LEAST_PER_END = 2.5
+_FULL_PER_END = 8
 # Without a guide, the estimate and the region's shape take many more.
 _UNGUIDED_FACTOR = 10
 # The test is scaled down in these steps, to a tenth of its size. Smaller ones are mostly noise.

@@ -9,15 +9,18 @@ from .landscape import Landscape, Probe, Target
 
 # Steps of this share of the region's radius are accepted about half the time.
 _STEP = 0.6
-_FILL, _FILL_PER_PARAMETER = 300, 150
+_FILL = 300
+_FILL_PER_PARAMETER = 150
 # Up to this many parameters, each pair's projection is also searched along its diagonals.
 _MOST_WITH_DIAGONALS = 6
 
 
 def wander(land: Landscape, probes: int) -> None:
     """Adds random steps from accepted points to the pool, most often from the outermost."""
-    chart, rng = land.chart, land.rng
-    accepted, length = land.accepted(0), _STEP
+    chart = land.chart
+    rng = land.rng
+    accepted = land.accepted(0)
+    length = _STEP
     for _ in range(probes):
         if not (accepted and land.affords()):
             return

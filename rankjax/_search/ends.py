@@ -14,13 +14,17 @@ from .surrogate import Proposal, Surrogate, forward_step, propose
 # A climb ends when no point promises this share of the distance from the centre to the end.
 _TOLERANCE = 0.0015
 # The end is then moved out by this share of that distance; more if a budget stopped the climb.
-_OUTWARD, _OUTWARD_IF_CUT_SHORT = 0.012, 0.04
+_OUTWARD = 0.012
+_OUTWARD_IF_CUT_SHORT = 0.04
 _MOST_FOR_ROUGHNESS = 0.04
-_PATIENCE, _PATIENCE_PER_PARAMETER, _LONGEST_CLIMB = 20, 15, 1500
+_PATIENCE = 20
+_PATIENCE_PER_PARAMETER = 15
+_LONGEST_CLIMB = 1500
 # Beyond an end, keep looking while the excess stays below this.
 _HOPEFUL = 2.2
 # Above the first excess a step is corrected; above the second, later steps are shortened.
-_ASTRAY, _LOST = 1.3, 6.0
+_ASTRAY = 1.3
+_LOST = 6.0
 # A peak is a pole if the quantity is this much steeper there than at the centre.
 _POLE = 300
 
@@ -40,8 +44,12 @@ class Climber:
     """Finds one end. `centres` are the accepted local optima, the estimate first."""
 
     def __init__(self, land: Landscape, target: Target, centres: list[Probe]) -> None:
-        self.land, self.chart, self.target, self.centres = land, land.chart, target, centres
-        self._stop, self._roughness = np.inf, 0.0
+        self.land = land
+        self.chart = land.chart
+        self.target = target
+        self.centres = centres
+        self._stop = np.inf
+        self._roughness = 0.0
         self._climbed: Probe | None = None
         self._likely: np.ndarray | None = None
 
@@ -69,10 +77,12 @@ class Climber:
         """Steps back onto a ridge, keeping the quantity as it is."""
         row = self.target.row
         for _ in range(times if probe.guide is not None else 0):
-            bowl, gradient = self.land.bowl(probe, row), self.target.gradient(probe.u)
+            bowl = self.land.bowl(probe, row)
+            gradient = self.target.gradient(probe.u)
             hold = 100 * gradient / (self._extent(probe) or 1)
             u = self.chart.solve(probe.u, np.vstack([bowl.matrix, hold]), np.append(bowl.offset, 0))
-            excess, promise = probe.verdict.excess[row], bowl(u) - bowl.floor
+            excess = probe.verdict.excess[row]
+            promise = bowl(u) - bowl.floor
             # Misfit that comes of being off the ridge goes when the score does.
             promise += bowl.floor * (promise > 0.5 * (bowl(probe.u) - bowl.floor))
             if excess <= 1 or promise > min(hope, 0.8 * excess) or not self._can_probe():
@@ -83,7 +93,9 @@ class Climber:
         return probe
 
     def _propose(self, top: Probe, trust: float) -> Proposal:
-        land, row, height = self.land, self.target.row, self._value(top.u)
+        land = self.land
+        row = self.target.row
+        height = self._value(top.u)
         surrogate = Surrogate(
             land.bowl(top, row),
             self._frame(top, trust),
@@ -96,9 +108,12 @@ class Climber:
         )
 
     def _climb(self, top: Probe, origin: Probe) -> Probe:
-        row, trust, idle = self.target.row, 0.5, 0
+        row = self.target.row
+        trust = 0.5
+        idle = 0
         for _ in range(_LONGEST_CLIMB):
-            height, extent = self._value(top.u), self._extent(top, trust)
+            height = self._value(top.u)
+            extent = self._extent(top, trust)
             if not np.isfinite(height) or idle > _PATIENCE + _PATIENCE_PER_PARAMETER * len(top.u):
                 break
             scale = np.clip(height - self._value(origin.u), 0.3 * extent, 2 * extent)
@@ -115,7 +130,8 @@ class Climber:
             gain = (self._value(trial.u) - height) if trial.verdict.accepted[row] else 0.0
             idle = 0 if gain > 0.03 * scale else idle + 1
             if gain > 0:
-                top, trust = trial, min(0.5, 1.5 * trust)
+                top = trial
+                trust = min(0.5, 1.5 * trust)
             elif trial.verdict.excess[row] > _LOST:
                 # The region bends away from its local model, as a thin curved ridge does.
                 trust = min(trust, np.max(np.abs(proposal.u - top.u) / self.chart.span)) * 0.7
@@ -123,12 +139,15 @@ class Climber:
 
     def _look_beyond(self, top: Probe) -> Probe | None:
         """An accepted point past a dip, as on a plateau that hovers near the cut."""
-        row, probe, length = self.target.row, top, 0.6
+        row = self.target.row
+        probe = top
+        length = 0.6
         while self._can_probe():
             u = self._step(probe, length)
             if not self._value(u) > self._value(probe.u):
                 break
-            probe, length = self._correct(self.land.probe(u), _HOPEFUL, 2), 1.5 * length
+            probe = self._correct(self.land.probe(u), _HOPEFUL, 2)
+            length = 1.5 * length
             if probe.verdict.accepted[row] and self._value(probe.u) > self._value(top.u):
                 return probe
             if probe.verdict.excess[row] > _HOPEFUL:
@@ -141,7 +160,8 @@ class Climber:
 
     def search(self, probes: float = np.inf) -> None:
         """Climbs, unless no other search has found a better point since the last time."""
-        self._stop, first = self.land.evaluations + probes, self._climbed is None
+        self._stop = self.land.evaluations + probes
+        first = self._climbed is None
         if self.best() is self._climbed and self._likely is None:
             return
         self._likely = None
@@ -167,8 +187,10 @@ class Climber:
         )
 
     def end(self) -> End:
-        chart, top = self.chart, self.best()
-        u, origin = top.u, self._origin(top)
+        chart = self.chart
+        top = self.best()
+        u = top.u
+        origin = self._origin(top)
         if self._likely is not None:
             u = max(u, self._likely, key=self._value)
             if not self._closed(u):
@@ -179,7 +201,8 @@ class Climber:
         share = _OUTWARD + min(self._roughness, _MOST_FOR_ROUGHNESS)
         share = share if self._likely is None else _OUTWARD_IF_CUT_SHORT
         u = max(u, chart.snap(u + share * outward), key=self._value)
-        value, gradient = self._value(u), self.target.gradient(u)
+        value = self._value(u)
+        gradient = self.target.gradient(u)
         pressed = ((u >= chart.upper) & (gradient > 0)) | ((u <= chart.lower) & (gradient < 0))
         stated = np.where(gradient > 0, chart.stated[1], chart.stated[0])
         if np.isinf(stated[pressed]).any() and np.count_nonzero(gradient) == 1:

@@ -7,7 +7,8 @@ from .start import Start, default_starts
 
 # Scoring stops when its step is below 0.05 standard errors.
 _TOLERANCE = 0.05
-_SCORING_STEPS, _SETBACKS = 40, 4
+_SCORING_STEPS = 40
+_SETBACKS = 4
 _MOST_REFINED = 8
 # While nothing fits, the starts are drawn again, up to so many times.
 _ROUNDS = 4
@@ -26,7 +27,10 @@ def _merit(probe: Probe) -> float:
 
 def _score(land: Landscape, probe: Probe, probes: float) -> Probe:
     """Fisher scoring, with Broyden's correction for where the data bend the score."""
-    chart, bend, length, setbacks = land.chart, np.eye(land.chart.size), 1.0, 0
+    chart = land.chart
+    bend = np.eye(land.chart.size)
+    length = 1.0
+    setbacks = 0
     for _ in range(int(min(_SCORING_STEPS, probes))):
         guide = probe.guide
         assert guide is not None
@@ -38,7 +42,8 @@ def _score(land: Landscape, probe: Probe, probes: float) -> Probe:
         trial = land.probe(u)
         new = trial.guide
         assert new is not None
-        before, after = guide.score @ guide.score, new.score @ new.score
+        before = guide.score @ guide.score
+        after = new.score @ new.score
         nearer = after < before and new.misfit < 1.5 * guide.misfit + guide.allowance
         better = after + 0.1 * new.misfit < before + 0.1 * guide.misfit and before > 4 * chart.size
         if np.isfinite(_merit(trial)) and (nearer or better):
@@ -46,9 +51,12 @@ def _score(land: Landscape, probe: Probe, probes: float) -> Probe:
             bend = bend + 0.7 * np.outer(surprise, move) / (move @ move)
             if move @ move > 100 or not 0.1 < np.linalg.eigvalsh(bend + bend.T)[0] / 2 < 10:
                 bend = np.eye(chart.size)
-            probe, length = trial, min(1.0, 3 * length)
+            probe = trial
+            length = min(1.0, 3 * length)
         else:
-            bend, length, setbacks = np.eye(chart.size), length / 3, setbacks + 1
+            bend = np.eye(chart.size)
+            length = length / 3
+            setbacks = setbacks + 1
     return probe
 
 
@@ -56,7 +64,8 @@ def _simplex(land: Landscape, probe: Probe, probes: float) -> Probe:
     """Nelder-Mead on the excess, which is smooth, and then on the smoothed rank itself."""
     from scipy import optimize
 
-    chart, best = land.chart, probe
+    chart = land.chart
+    best = probe
     land.units = land.sketch.units(probe.u) * min(1, 3 / np.sqrt(land.sizes.n))
     land.units = np.maximum(land.units, chart.step)
 
@@ -79,7 +88,8 @@ def _simplex(land: Landscape, probe: Probe, probes: float) -> Probe:
             "fatol": np.inf,
             "adaptive": chart.size > 2,
         }
-        start, args = np.zeros(chart.size), (best.u, polish)
+        start = np.zeros(chart.size)
+        args = (best.u, polish)
         optimize.minimize(loss, start, args, method="Nelder-Mead", options=options)
     return best
 
@@ -107,7 +117,9 @@ def find_optima(
     Without `everywhere`, an `init` that leads to an accepted point ends the search. At most
     `probes` evaluations are spent.
     """
-    chart, sketch, optima = land.chart, land.sketch, []
+    chart = land.chart
+    sketch = land.sketch
+    optima = []
     stop = land.evaluations + probes
 
     def add(u: np.ndarray) -> None:

@@ -60,7 +60,8 @@ class Interval:
 
 def find_intervals(found: Survey, count: int) -> list[Interval]:
     """For the first `count` quantities of the survey."""
-    land, level = found.land, found.land.band.attained
+    land = found.land
+    level = found.land.band.attained
     ends = find_ends(land, [land.target(index) for index in range(count)], found.centres)
     _check_resolution(found)
     return [Interval(math.nan, math.nan, level) if x is None else _between(*x, level) for x in ends]

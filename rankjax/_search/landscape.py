@@ -23,8 +23,8 @@ from .start import Sketch
 _AIMS = 8
 # Where nothing can be ranked, the excess is this.
 FAR = 1e20
-# A guided statistic is about chi-square. Where nearly all the data sets are equal, as with no events,
-# its cut falls to 0, and a local model scaled by that would take vanishing steps.
+# A guided statistic is about chi-square. Where nearly all the data sets are equal, as with no
+# events, its cut falls to 0, and a local model scaled by that would take vanishing steps.
 _LEAST_GUIDED_CUT = 0.25
 # The share of a budget that finding a start may take.
 START_SHARE = 0.1
@@ -43,8 +43,11 @@ class Verdict(NamedTuple):
     fit_p_value: Any
 
 
-def _judge(ranking: Ranking, band: Band, statistic: AbstractStatistic) -> tuple[Array, Array, Array]:
-    z, accepted = ranking.z, ranking.accepts(band)
+def _judge(
+    ranking: Ranking, band: Band, statistic: AbstractStatistic
+) -> tuple[Array, Array, Array]:
+    z = ranking.z
+    accepted = ranking.accepts(band)
     others = sort(z[1:])
     cut = others[jnp.clip(jnp.asarray(band.high)[ranking.size()], 1, ranking.size() - 1) - 1]
     cut = jnp.maximum(cut, _LEAST_GUIDED_CUT) if statistic.guided else cut
@@ -119,7 +122,9 @@ class Landscape:
         quantities: Sequence[Quantity] = (),
         budget: float = np.inf,
     ) -> None:
-        self.chart, self.band, self.budget = chart, band, budget
+        self.chart = chart
+        self.band = band
+        self.budget = budget
         self._functions = [quantity.on_host(chart.theta) for quantity in quantities]
         self.ranker = ranker.with_kept_noise()
         self.sizes = ranker.sizes
@@ -128,7 +133,8 @@ class Landscape:
         self.sketch = Sketch(self.ranker, chart, START_SHARE * budget)
         self.rng = keys.host_rng(ranker.key, keys.Stream.SEARCH)
         self.probes: list[Probe] = []
-        self.evaluations, self.forgiven = 0, 0.0
+        self.evaluations = 0
+        self.forgiven = 0.0
         self.on_probe: Callable[[], Any] = lambda: None
         # For a statistic with no guide: a length for each parameter, on the region's scale.
         self.units = chart.span / 4
@@ -142,7 +148,8 @@ class Landscape:
         return self.simulations + probes * self.cost <= self.budget
 
     def target(self, index: int) -> Target:
-        chart, (values, gradient) = self.chart, self._functions[index]
+        chart = self.chart
+        (values, gradient) = self._functions[index]
         return Target(
             (index + 1) * self.guided,
             lambda us: values(chart.to_x(us)),
@@ -169,7 +176,8 @@ class Landscape:
     def bowl(self, probe: Probe, row: int) -> Bowl:
         """From the score where there is one, and else from the spread of the accepted points."""
         if (guide := probe.guide) is not None:
-            axis, cut = guide.axes[row], float(probe.verdict.cut[row])
+            axis = guide.axes[row]
+            cut = float(probe.verdict.cut[row])
             along, across = np.sqrt(guide.weights[row] / cut)
             weigh = across * np.eye(len(axis)) + (along - across) * np.outer(axis, axis)
             return Bowl(probe.u, weigh @ guide.score, weigh @ guide.factor, guide.penalty / cut)

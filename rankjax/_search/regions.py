@@ -65,7 +65,8 @@ def grid_region(
 
 
 def _resolved(land: Landscape, estimate: np.ndarray, band: Band) -> RankedPoints:
-    chart, theta = land.chart, land.chart.theta
+    chart = land.chart
+    theta = land.chart.theta
     us = np.array([probe.u for probe in land.accepted(0)] or [estimate])
     margin = np.maximum(_MARGIN * np.ptp(us, axis=0), chart.step)
     margin = np.where(margin > 0, margin, np.minimum(chart.span, np.abs(estimate) + 1) / 10)

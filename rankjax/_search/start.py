@@ -21,7 +21,8 @@ from .._space.parameters import Parameters
 _ROWS, _MOST_SETS = 1000, 24  # simulated for one sketch
 _BINS = 10
 _MOST_RELATED_COLUMNS = 32
-_SCREENED_PER_PARAMETER, _ITERATIONS = 24, 25
+_SCREENED_PER_PARAMETER = 24
+_ITERATIONS = 25
 # How far a difference step should move the sketch, in the data's own spread.
 _MOVE = 0.3
 
@@ -49,7 +50,9 @@ class Sketch:
     """`ranker` has its noise drawn."""
 
     def __init__(self, ranker: Ranker, chart: Chart, budget: float) -> None:
-        self.chart, self.budget, self.simulations = chart, budget, 0
+        self.chart = chart
+        self.budget = budget
+        self.simulations = 0
         self._layout = jax.device_get(ranker.data.layout)
         self._lags = ranker.statistic.lags_seen
         values = np.asarray(ranker.data.values, float)
@@ -64,7 +67,8 @@ class Sketch:
         self.sets = int(max(2, min(_ROWS / len(values), _MOST_SETS, ranker.m, affordable)))
         self._simulate = ranker.bind(_simulate, chart.theta, self.sets)
         self._centre, self._scale = median_deviation(self._observed[0].T)
-        self._target, self._scattered = None, False
+        self._target = None
+        self._scattered = False
 
     @property
     def nan_hint(self) -> str:
@@ -162,7 +166,8 @@ class Sketch:
 
     def units(self, u: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:
         """For each parameter, a change that moves the simulations by about their own spread."""
-        chart, (residual,) = self.chart, self.residuals(u[None])
+        chart = self.chart
+        (residual,) = self.residuals(u[None])
         steps = self.first_steps(u) if guess is None else guess * _MOVE / 3
         for _ in range(3 if guess is None else 1):
             if np.isfinite(residual).all() and self.affords(chart.size):
@@ -172,13 +177,16 @@ class Sketch:
 
     def refine(self, u: np.ndarray, known: list[Start], iterations: int = _ITERATIONS) -> Start:
         """Reweighted Gauss-Newton. It stops early on reaching a start that is already known."""
-        chart, (residual,), steps = self.chart, self.residuals(u[None]), self.first_steps(u)
+        chart = self.chart
+        (residual,) = self.residuals(u[None])
+        steps = self.first_steps(u)
         idle = 0
         for _ in range(iterations):
             if not (np.isfinite(residual).all() and self.affords(chart.size + 4)):
                 break
             slopes, steps = self.slopes(u, residual, steps)
-            weights, cost = (1 + residual**2) ** -0.5, _cost(residual)
+            weights = (1 + residual**2) ** -0.5
+            cost = _cost(residual)
             target = chart.solve(u, slopes * weights[:, None], -residual * weights)
             # With no bound to say so, a scale may be positive: approach 0 before crossing it.
             crossing = np.isinf(chart.stated[0]) & (u * target < 0) & (np.abs(u) > steps)
@@ -187,7 +195,8 @@ class Sketch:
                 trial = chart.snap(u + length * (target - u))
                 (moved,) = self.residuals(trial[None])
                 if _cost(moved) < cost:
-                    u, residual = trial, moved
+                    u = trial
+                    residual = moved
                     break
             idle = idle + 1 if _cost(residual) > 0.98 * cost - 1e-4 else 0
             for other in known:
@@ -199,7 +208,8 @@ class Sketch:
 
     def _mirrors(self, u: np.ndarray) -> np.ndarray:
         """u with two like parameters swapped, or one negated: where a symmetry would put a twin."""
-        chart, points = self.chart, [u]
+        chart = self.chart
+        points = [u]
         for i, j in itertools.combinations(range(chart.size), 2):
             if chart.closed[i] and np.array_equal(chart.stated[:, i], chart.stated[:, j]):
                 points.append(u.copy())
@@ -213,7 +223,8 @@ class Sketch:
         """Distinct local optima, the best first, from `count` or more points all over the box."""
         found: list[Start] = []
         mirrored: set[int] = set()
-        first, self._scattered = not self._scattered, True
+        first = not self._scattered
+        self._scattered = True
 
         def descend_from(points: np.ndarray, count: int) -> None:
             if not len(points) or not self.affords(len(points)):

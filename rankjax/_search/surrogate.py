@@ -14,12 +14,17 @@ from .._space.chart import Chart
 from .landscape import Bowl
 
 # The warp is about linear near the region's edge, and flattens what lies far outside.
-_SHIFT, _HIGHEST = 0.5, 8.0
-_NEIGHBOURS, _NEIGHBOURS_PER_PARAMETER, _NEIGHBOURHOOD = 20, 8, 4.0
+_SHIFT = 0.5
+_HIGHEST = 8.0
+_NEIGHBOURS = 20
+_NEIGHBOURS_PER_PARAMETER = 8
+_NEIGHBOURHOOD = 4.0
 # Before any evidence, the warped excess is uncertain by this much at one region radius.
-_PRIOR_ERROR, _PRIOR_WEIGHT = 0.25, 2.0
+_PRIOR_ERROR = 0.25
+_PRIOR_WEIGHT = 2.0
 _NOISE_LEVELS = np.array([1e-4, 1e-3, 1e-2, 1e-1, 1.0])
-_CANDIDATES, _ROUNDS = 256, 3
+_CANDIDATES = 256
+_ROUNDS = 3
 
 
 def _warp(excess: np.ndarray | float) -> np.ndarray:
@@ -36,24 +41,29 @@ class Surrogate:
     """Lives in the bowl's frame, where the region has a radius of about 1."""
 
     def __init__(self, bowl: Bowl, frame: np.ndarray, us: np.ndarray, excess: np.ndarray) -> None:
-        self.bowl, self.frame, self._to_frame = bowl, frame, np.linalg.inv(frame).T
+        self.bowl = bowl
+        self.frame = frame
+        self._to_frame = np.linalg.inv(frame).T
         xs = (us - bowl.centre) @ self._to_frame
         squares = np.sum(xs**2, axis=1)
         near = np.argsort(squares)[: _NEIGHBOURS + _NEIGHBOURS_PER_PARAMETER * len(frame)]
         near = near[squares[near] < _NEIGHBOURHOOD**2]
-        self._xs, self._squares = xs[near], squares[near]
+        self._xs = xs[near]
+        self._squares = squares[near]
         residuals = _warp(np.minimum(excess[near], _HIGHEST))
         residuals -= _warp(np.minimum(bowl(us[near]), _HIGHEST))
         # Far points count for less, as the model is local.
         trust = (1 + self._squares) ** -1.0
         values, vectors = np.linalg.eigh(self._cross(self._xs)[0] * np.outer(trust, trust))
         spectra = np.maximum(values, 0) + _NOISE_LEVELS[:, None]
-        rotated, weight = (residuals * trust) @ vectors, len(near) + _PRIOR_WEIGHT
+        rotated = (residuals * trust) @ vectors
+        weight = len(near) + _PRIOR_WEIGHT
         variances = (np.sum(rotated**2 / spectra, 1) + _PRIOR_WEIGHT * _PRIOR_ERROR**2) / weight
         level = np.argmin(weight * np.log(variances) + np.log(spectra).sum(1))
         self._root = trust[:, None] * vectors / np.sqrt(spectra[level])
         self._weights = rotated / np.sqrt(spectra[level])
-        self._variance, self._noise = variances[level], _NOISE_LEVELS[level]
+        self._variance = variances[level]
+        self._noise = _NOISE_LEVELS[level]
 
     @property
     def roughness(self) -> float:
@@ -98,7 +108,9 @@ def propose(
     gradient: np.ndarray,
     rng: np.random.Generator,
 ) -> Proposal:
-    centre, size, half = surrogate.bowl.centre, chart.size, _CANDIDATES // 2
+    centre = surrogate.bowl.centre
+    size = chart.size
+    half = _CANDIDATES // 2
 
     def lengths(least: float, most: float, count: int = half) -> np.ndarray:
         return least * (most / least) ** rng.random((count, 1))
@@ -122,13 +134,16 @@ def propose(
     flat = surrogate.bowl.frame(np.clip(room, 1e-3 * extents, 2 * extents))
     points = np.vstack([spray(surrogate.frame), spray(flat)])
     forward = forward_step(surrogate.frame, gradient)
-    best, likely, likely_gain = Proposal(centre, 0.0, centre), centre, 0.0
+    best = Proposal(centre, 0.0, centre)
+    likely = centre
+    likely_gain = 0.0
     for _ in range(_ROUNDS):
         points = chart.snap(points)
         chance = surrogate.predict(points)[1]
         gains = np.clip(np.nan_to_num(gain(points)), 0, None)
         if (sure := gains * (chance > 0.5)).max() > likely_gain:
-            likely, likely_gain = points[np.argmax(sure)], sure.max()
+            likely = points[np.argmax(sure)]
+            likely_gain = sure.max()
         order = np.argsort(-gains * chance)
         if (expected := gains[order[0]] * chance[order[0]]) > best.expected_gain:
             best = Proposal(points[order[0]], float(expected), centre)

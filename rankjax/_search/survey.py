@@ -56,12 +56,13 @@ def survey(
         land.on_probe = bar.update
         start = chart.start if is_start else None
         optima = find_optima(land, start, probes=max(ESTIMATE_SHARE * budget / land.cost, 5))
-        estimate, guide = optima[0], optima[0].guide
+        estimate = optima[0]
+        guide = optima[0].guide
         land.sketch.check_resolution(estimate.u)
         for index in range(len(quantities)):
             if np.isnan(land.target(index).values(estimate.u[None])[0]):
-                theta = dict(zip(chart.theta.names(), chart.to_x(estimate.u).tolist(), strict=True))
-                raise ValueError(f"A function of theta is NaN at the estimate, {theta}.")
+                where = dict(zip(chart.theta.names(), chart.to_x(estimate.u).tolist(), strict=True))
+                raise ValueError(f"A function of theta is NaN at the estimate, {where}.")
         if forgive and guide is not None and guide.misfit > guide.allowance:
             land.forgiven = float(guide.misfit + _FORGIVEN * (guide.misfit - guide.allowance))
             # Verdicts that carried a penalty are out of date.

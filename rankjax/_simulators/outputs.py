@@ -125,7 +125,7 @@ def find_responses(source: NumpySimulator, data: Table, theta: Parameters) -> tu
     if first.is_array and (len(data.names) > 1 or first.columns[0].labels is None):
         return Responses.by_position(data, first.columns[0].values.shape), spent
     if first.is_array:
-        names = {data.names[0]: first.names[0]}
+        names = dict(zip(data.names, first.names, strict=True))
     else:
         check_returned_names(first.names, data.names)
         simulated = [name for name in first.names if not _is_context(outputs, name, data)]

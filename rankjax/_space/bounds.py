@@ -60,10 +60,13 @@ class Bounds(eqx.Module):
 
     def clip(self, x: Float[Array, "*batch p"]) -> Float[Array, "*batch p"]:
         """The nearest point of the space. Unlike `jnp.clip`, it keeps the gradient on an end."""
-        low, high, whole = self.inner_low, self.inner_high, self.step > 0
+        low = self.inner_low
+        high = self.inner_high
+        whole = self.step > 0
         x = jnp.where(jnp.isfinite(x), x, 0)
         x = jnp.where(x < low, low, jnp.where(x > high, high, x))
-        origin, step = jnp.where(whole, low, 0), jnp.where(whole, self.step, 1)
+        origin = jnp.where(whole, low, 0)
+        step = jnp.where(whole, self.step, 1)
         return jnp.where(whole, origin + step * jnp.round((x - origin) / step), x)
 
     def points(self, count: int, rng: np.random.Generator) -> np.ndarray:

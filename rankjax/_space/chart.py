@@ -24,10 +24,16 @@ class Chart:
             limits.SEARCH_PARAMETERS,
             "For a network, use `fit` with `statistic=rj.MMD()`, then search over a few knobs.",
         )
-        self.theta, self.size, x = theta, theta.size, theta.host_vector()
-        low, high, self.step = np.full_like(x, -np.inf), np.full_like(x, np.inf), np.zeros_like(x)
+        self.theta = theta
+        self.size = theta.size
+        x = theta.host_vector()
+        low = np.full_like(x, -np.inf)
+        high = np.full_like(x, np.inf)
+        self.step = np.zeros_like(x)
         if theta.bounds is not None:
-            low, high, self.step = theta.bounds.low, theta.bounds.high, theta.bounds.step
+            low = theta.bounds.low
+            high = theta.bounds.high
+            self.step = theta.bounds.step
         self.stated = np.stack([low, high])
         self.closed = np.isfinite(low) & np.isfinite(high)
         self._start = np.clip(x, low, high)
@@ -87,9 +93,11 @@ class Chart:
         # A weak pull towards u settles what the matrix leaves open; logarithms move by 3 or so.
         reach = np.where(self.log, np.minimum(self.span, 3), self.span)
         pull = np.diag(0.1 * np.sqrt(min(target @ target, 100) + 1e-6) / reach)
-        matrix, target = np.vstack([matrix, pull]), np.append(target, np.zeros(self.size))
+        matrix = np.vstack([matrix, pull])
+        target = np.append(target, np.zeros(self.size))
         scale = np.linalg.norm(matrix, axis=0)
-        free, point = self.moving.copy(), u.copy()
+        free = self.moving.copy()
+        point = u.copy()
         while free.any():
             rest = target - matrix[:, ~free] @ (point - u)[~free]
             step = np.linalg.lstsq(matrix[:, free] / scale[free], rest)[0] / scale[free]
@@ -100,5 +108,6 @@ class Chart:
             if not errors.any():
                 break
             worst = np.argmax(errors)
-            point[worst], free[worst] = snapped[worst], False
+            point[worst] = snapped[worst]
+            free[worst] = False
         return self.snap(point)

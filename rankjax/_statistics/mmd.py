@@ -91,7 +91,8 @@ class MMD(AbstractStatistic):
             if value not in choices:
                 raise ValueError(f"`{name}` must be one of {choices}, not {value!r}.")
         self.kernel = Gaussian() if kernel is None else as_kernel(kernel)
-        self.reference, self.method = reference, method
+        self.reference = reference
+        self.method = method
 
     @property
     def separable(self) -> bool:
@@ -120,7 +121,8 @@ class MMD(AbstractStatistic):
         check_two_rows(sizes.n)
         if not self._landmarks(sizes):
             pairs = sizes.m * sizes.n**2 * (sizes.m // 2 if self.reference == "all_pairs" else 2)
-            what, cure = "The number of kernel pairs in a rank", 'Use `method="features"`.'
+            what = "The number of kernel pairs in a rank"
+            cure = 'Use `method="features"`.'
             limits.check_limit(what, pairs, limits.EXACT_KERNEL_PAIRS, cure)
 
     def cost(self, sizes: Sizes) -> Cost:
@@ -168,7 +170,8 @@ class MMD(AbstractStatistic):
         if not isinstance(summaries, Embedding):
             return summaries
         usable = usable & jnp.isfinite(summaries.within)
-        count, within = usable.sum(), jnp.where(usable, summaries.within, 0)
+        count = usable.sum()
+        within = jnp.where(usable, summaries.within, 0)
         if prepared.landmarks is None:
             crossed = _cross_totals(prepared.kernel, summaries.value, usable)
             return (count - 2) * summaries.within + within.sum() - 2 * crossed

@@ -26,7 +26,10 @@ from .split import Split
 
 # The Jacobian's noise falls with the pilot's rows; this many leave about 6%.
 _PILOT_ROWS = 20_000
-_LEAST_PILOT, _MOST_PILOT, _SUMMARY_PILOT, _SINGLE_ROW_PILOT = 32, 400, 200, 1000
+_LEAST_PILOT = 32
+_MOST_PILOT = 400
+_SUMMARY_PILOT = 200
+_SINGLE_ROW_PILOT = 1000
 # Under a budget. A smaller pilot gives a Jacobian that is mostly noise.
 _CHEAPEST_PILOT = 2 * BLOCKS
 
@@ -149,23 +152,27 @@ class SimulatedScore(AbstractStatistic):
     def cost(self, sizes: Sizes) -> Cost:
         features = self.feature_count(sizes)
         if self.summary is not None:
-            pilot, values = max(_SUMMARY_PILOT, 4 * features), sizes.n * sizes.columns
+            pilot = max(_SUMMARY_PILOT, 4 * features)
+            values = sizes.n * sizes.columns
         else:
             design = self._design(sizes)
             pilot = min(max(_PILOT_ROWS // design.rows, _LEAST_PILOT), _MOST_PILOT)
             pilot = _SINGLE_ROW_PILOT if design.rows <= 2 else pilot
-            pilot, values = max(pilot, 8 * features // design.rows), sizes.n * features
+            pilot = max(pilot, 8 * features // design.rows)
+            values = sizes.n * features
         pilot = BLOCKS * -(-(self.pilot or pilot) // BLOCKS)
         return Cost(pilot, pilot + simulations_needed(pilot, sizes.parameters), values)
 
     def prepare(self, pilot: Simulations, theta: Parameters, sizes: Sizes) -> Prepared:
-        drawn, values = pilot.stack(theta), self.cost(sizes).values
+        drawn = pilot.stack(theta)
+        values = self.cost(sizes).values
         stack = pilot.without_failures(drawn)
         if self.summary is None:
             features = RowFeatures(self._design(sizes), stack, pilot.layout.context)
             n = features.design.rows
         else:
-            features, n = SummaryFeatures(self.summary, stack), 1
+            features = SummaryFeatures(self.summary, stack)
+            n = 1
         stride = max(1, len(stack) * n // _PILOT_ROWS)
         terms = jax.vmap(lambda data_set: features.rows(data_set, stride))(stack)
         terms = terms if self.summary is None else repeat_finite(terms)

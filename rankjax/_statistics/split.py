@@ -12,7 +12,9 @@ from .._features.whitening import unskewing
 _NUISANCE_WEIGHT = 0.3
 # Misfit counts only beyond its mean plus this many standard deviations, so that it removes far-off
 # roots of the score and costs a correct model almost no width.
-_MISFIT_DEVIATIONS, _MISFIT_WEIGHT, _MISFIT_CURVE = 1.5, 0.1, 0.2
+_MISFIT_DEVIATIONS = 1.5
+_MISFIT_WEIGHT = 0.1
+_MISFIT_CURVE = 0.2
 # On the unit diagonal of the information. It keeps an unidentified direction finite.
 _RIDGE = 1e-5
 # Third moments are noisy and speak only of near points: they take at most half off a square.
@@ -46,7 +48,8 @@ class Split(NamedTuple):
         scores = dot(r, dot(inverse, units).T)
         misfit = jnp.maximum(jnp.sum(r * r, axis=1) - jnp.sum(scores**2, axis=1), 0)
         weights = weights / jnp.maximum(weights.sum(), 1)
-        usual, skews = dot(weights, misfit), dot(scores.T * weights, _products(scores.T).T)
+        usual = dot(weights, misfit)
+        skews = dot(scores.T * weights, _products(scores.T).T)
         # Shrunk as far as sampling noise explains them, since at large n they are little else.
         p = len(slopes)
         noise = p * (p + 1) * (p + 2) * jnp.sum(weights**2)

@@ -16,7 +16,8 @@ from .descent import Frame, Problem, evaluate, update
 
 LEG = 20
 # The run has settled when steps this much shorter than the first bring nothing.
-_SETTLED, _MOST_STRETCH = 1 / 50, 8.0
+_SETTLED = 1 / 50
+_MOST_STRETCH = 8.0
 
 
 class Run(NamedTuple):
@@ -31,9 +32,11 @@ class Run(NamedTuple):
 
 class Stepper:
     def __init__(self, problem: Problem, optimizer: Any, v: np.ndarray) -> None:
-        self.problem, self.optimizer = problem, optimizer
+        self.problem = problem
+        self.optimizer = optimizer
         self.free = jax.device_put(problem.theta.at(v).free)
-        self.state, self.steps = optimizer.init(self.free), 0
+        self.state = optimizer.init(self.free)
+        self.steps = 0
         self.first_gradient: Any = None
 
     def _run(self, fn: Callable, *args: Any) -> Any:
@@ -41,7 +44,9 @@ class Stepper:
 
     def leg(self, frame: Frame, steps: int) -> tuple[np.ndarray, list[jax.Array]]:
         """The losses and positions. They are fetched once, so that the device is never idle."""
-        losses, positions, frame = [], [], jax.device_put(frame)
+        losses = []
+        positions = []
+        frame = jax.device_put(frame)
         for _ in range(steps):
             args = (self.problem, frame, np.array(self.steps, np.int32), self.free)
             loss, gradient, x = self._run(evaluate, *args)
@@ -69,8 +74,13 @@ def _frame(chart: Chart, u: np.ndarray, v: Any, scale: np.ndarray) -> Frame:
 
 def descend(problem: Problem, optimizer: Any, sketch: Sketch, u: np.ndarray, steps: int) -> Run:
     """Each leg starts from the best point so far, with shorter steps if the last leg found none."""
-    chart, stepper = sketch.chart, Stepper(problem, optimizer, np.zeros(len(u)))
-    best, stretch, units, losses, path = np.inf, 1.0, None, [], []
+    chart = sketch.chart
+    stepper = Stepper(problem, optimizer, np.zeros(len(u)))
+    best = np.inf
+    stretch = 1.0
+    units = None
+    losses = []
+    path = []
     with progress("Fitting", steps) as bar:
         while len(losses) < steps and stretch > _SETTLED:
             units = sketch.units(u, units)
@@ -83,7 +93,8 @@ def descend(problem: Problem, optimizer: Any, sketch: Sketch, u: np.ndarray, ste
             reached = values.mean() if problem.fresh_keys else values[index]
             gained = reached < min(best, values[0] if not problem.fresh_keys else best) - 1e-3
             if reached < best or problem.fresh_keys:
-                u, best = chart.snap(chart.to_u(xs[index])), reached
+                u = chart.snap(chart.to_u(xs[index]))
+                best = reached
             travelling = gained and index >= 0.8 * (len(values) - 1)
             stretch = min(stretch * (2 if travelling else 1 if gained else 0.4), _MOST_STRETCH)
             losses += values.tolist()
@@ -95,19 +106,25 @@ def descend(problem: Problem, optimizer: Any, sketch: Sketch, u: np.ndarray, ste
 def train(problem: Problem, optimizer: Any, moving: np.ndarray, steps: int) -> Run:
     """For a network, whose initialisation has already scaled its weights."""
     x = problem.theta.host_vector()
-    zeros, room = np.zeros_like(x), np.full_like(x, 1e30)
+    zeros = np.zeros_like(x)
+    room = np.full_like(x, 1e30)
     if (bounds := problem.theta.bounds) is not None:
-        below, above = np.maximum(bounds.low - x, -room), np.minimum(bounds.high - x, room)
+        below = np.maximum(bounds.low - x, -room)
+        above = np.minimum(bounds.high - x, room)
     else:
-        below, above = -room, room
+        below = -room
+        above = room
     frame = Frame(x, x, moving.astype(float), below, above, zeros > 0, zeros)
-    stepper, best, losses = Stepper(problem, optimizer, x), np.inf, []
+    stepper = Stepper(problem, optimizer, x)
+    best = np.inf
+    losses = []
     with progress("Training", steps) as bar:
         while len(losses) < steps:
             values, positions = stepper.leg(frame, min(LEG, steps - len(losses)))
             index = -1 if problem.fresh_keys else int(np.argmin(values))
             if problem.fresh_keys or values[index] < best:
-                x, best = positions[index], values[index]
+                x = positions[index]
+                best = values[index]
             losses += values.tolist()
             bar.update(len(values))
     return Run(np.asarray(x, float), best, losses, [], False, stepper.sloped())

@@ -15,7 +15,8 @@ from .descent import Problem
 from .driver import LEG, Run, descend, train, with_extra_args
 from .spsa import SPSA
 
-_STEPS, _NETWORK_STEPS = 600, 1000
+_STEPS = 600
+_NETWORK_STEPS = 1000
 _ADAM = optax.adam(0.05)
 # A run that ends above this share of the ranks has not found the data.
 _LOST = 0.8

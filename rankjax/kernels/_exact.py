@@ -62,7 +62,8 @@ def _pair_sum(kernel: Kernel, xs: Points) -> Float[Array, ""]:
     if n < 2 * _SMALLEST_SIDE:
         return (_tile_sum(kernel, xs, xs) - kernel.diagonal(xs).sum()) / 2
     if n <= _side():
-        left, right = take(xs, slice(n // 2)), take(xs, slice(n // 2, n))
+        left = take(xs, slice(n // 2))
+        right = take(xs, slice(n // 2, n))
         return _tile_sum(kernel, left, right) + _pair_sum(kernel, left) + _pair_sum(kernel, right)
     tiles, rest = _tiles(xs)
     first, second = (jnp.asarray(index) for index in np.triu_indices(count(tiles), 1))
@@ -103,7 +104,8 @@ def mmd2(x: Any, y: Any, kernel: Kernel | Callable) -> Float[Array, ""]:
     >>> float(rj.mmd2([0, 1], [3, 4], rj.kernels.Energy()))
     4.0
     """
-    x, y = as_array(x), as_array(y)
+    x = as_array(x)
+    y = as_array(y)
     check_two_rows(min(len(x), len(y)))
     if x.shape[1:] != y.shape[1:] and not x.size // len(x) == y.size // len(y) == 1:
         raise ValueError(f"The rows of x and y differ: the shapes are {x.shape} and {y.shape}.")
@@ -112,5 +114,6 @@ def mmd2(x: Any, y: Any, kernel: Kernel | Callable) -> Float[Array, ""]:
 
 def _mmd2(x: Array, y: Array, kernel: Kernel) -> Float[Array, ""]:
     kernel = kernel.adapt(x, scales=False)
-    xs, ys = kernel.embed(x), kernel.embed(y.reshape(len(y), *x.shape[1:]))
+    xs = kernel.embed(x)
+    ys = kernel.embed(y.reshape(len(y), *x.shape[1:]))
     return within_mean(kernel, xs) + within_mean(kernel, ys) - 2 * cross_mean(kernel, xs, ys)

@@ -9,7 +9,8 @@ from ._base import Kernel, Points, count, take
 
 # Relative to the landmarks' total variance: the least that keeps a float32 factorisation finite,
 # and the least that keeps rounding out of a float64 gradient.
-_RIDGE_EPSILONS, _LEAST_RIDGE = 8, 1e-8
+_RIDGE_EPSILONS = 8
+_LEAST_RIDGE = 1e-8
 
 
 class Landmarks(eqx.Module):
@@ -24,7 +25,8 @@ class Landmarks(eqx.Module):
     missed: Float[Array, ""]
 
     def __init__(self, kernel: Kernel, pilot: Points, size: int) -> None:
-        self.kernel, self.points = kernel, take(pilot, slice(size))
+        self.kernel = kernel
+        self.points = take(pilot, slice(size))
         gram = kernel.gram(self.points, self.points)
         self.means = gram.mean(1)
         centred = gram - self.means - self.means[:, None] + self.means.mean()

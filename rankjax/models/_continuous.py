@@ -32,12 +32,12 @@ def _coefficients(itemsize: int) -> np.ndarray:
     from scipy import special
 
     reach, z_terms, a_terms = _SERIES[itemsize]
-    x, y = chebyshev.chebpts1(z_terms), chebyshev.chebpts1(a_terms)
-    z, a = reach * x[:, None], (2 / (y + 1)) ** 2
-    lower, upper = (
-        special.gammaincinv(a, special.ndtr(z)),
-        special.gammainccinv(a, special.ndtr(-z)),
-    )
+    x = chebyshev.chebpts1(z_terms)
+    y = chebyshev.chebpts1(a_terms)
+    z = reach * x[:, None]
+    a = (2 / (y + 1)) ** 2
+    lower = special.gammaincinv(a, special.ndtr(z))
+    upper = special.gammainccinv(a, special.ndtr(-z))
     values = np.sqrt(a) * np.log(np.where(z < 0, lower, upper) / a)
     # SciPy loses the far lower tail at the largest shapes, where this expansion is exact instead.
     s = a**-0.5
@@ -55,7 +55,9 @@ def gamma_log_quantile(a: Array, z: Array) -> Array:
     while len(basis) < a_terms:
         basis.append(2 * basis[1] * basis[-1] - basis[-2])
     series = dot(jnp.stack(basis, -1), jnp.asarray(_coefficients(z.dtype.itemsize), z.dtype))
-    x, current, later = jnp.clip(z / reach, -1, 1), 0.0, 0.0
+    x = jnp.clip(z / reach, -1, 1)
+    current = 0.0
+    later = 0.0
     for k in range(series.shape[-1] - 1, 0, -1):
         current, later = series[..., k] + 2 * x * current - later, current
     return jnp.log(a) + s * (series[..., 0] + x * current - later)
@@ -65,7 +67,8 @@ def gamma_log_quantile(a: Array, z: Array) -> Array:
 def log_gamma(key: PRNGKeyArray, a: ArrayLike, size: tuple[int, ...]) -> Array:
     a = jnp.asarray(a, float)
     u = open_uniform(key, (2, *size))
-    z, boost = jax.scipy.special.ndtri(u[0]), jnp.log(u[1])
+    z = jax.scipy.special.ndtri(u[0])
+    boost = jnp.log(u[1])
     return gamma_log_quantile(a + 1, z) + boost / jnp.where(a < 0, jnp.nan, a)
 
 
@@ -81,13 +84,16 @@ def sample_gamma(key: PRNGKeyArray, shape: ArrayLike, size: Size = None) -> Arra
 @usual_promotion()
 def sample_beta(key: PRNGKeyArray, a: ArrayLike, b: ArrayLike, size: Size = None) -> Array:
     """Beta(a, b) draws, differentiable in both."""
-    size, (first, second) = draw_shape(size, a, b), jax.random.split(key)
+    size = draw_shape(size, a, b)
+    (first, second) = jax.random.split(key)
     return jax.nn.sigmoid(log_gamma(first, a, size) - log_gamma(second, b, size))
 
 
 @usual_promotion()
 def sample_t(key: PRNGKeyArray, df: ArrayLike, size: Size = None) -> Array:
     """Student's t draws, differentiable in the degrees of freedom."""
-    size, (first, second), half = draw_shape(size, df), jax.random.split(key), jnp.divide(df, 2)
+    size = draw_shape(size, df)
+    (first, second) = jax.random.split(key)
+    half = jnp.divide(df, 2)
     log_variance = jnp.log(half) - log_gamma(second, half, size)
     return jax.random.normal(first, size) * jnp.exp(log_variance / 2)

@@ -41,7 +41,9 @@ def _expansion(z: Array, mean: Array, variance: Array, p: Array | float) -> Arra
 
     Sheppard's corrections turn the cumulants of a count into those of a variable to be rounded.
     """
-    pq, skew, k2 = p * (1 - p), 1 - 2 * p, variance - 1 / 12
+    pq = p * (1 - p)
+    skew = 1 - 2 * p
+    k2 = variance - 1 / 12
     s = jax.lax.rsqrt(k2)
     g1 = variance / k2 * skew * s
     g2 = (variance * (1 - 6 * pq) + 1 / 120) / k2 * s**2
@@ -69,7 +71,8 @@ def binomial_quantile(u: Array, z: Array, trials: ArrayLike, p: ArrayLike) -> Ar
     trials, p = jax.lax.stop_gradient((jnp.asarray(trials, float), jnp.asarray(p, float)))
     valid = (trials >= 0) & (trials == jnp.round(trials)) & (p >= 0) & (p <= 1)
     variance = trials * p * (1 - p)
-    small, flip = valid & (variance < _LARGE_VARIANCE), p > 0.5
+    small = valid & (variance < _LARGE_VARIANCE)
+    flip = p > 0.5
     rare = jnp.where(small, jnp.minimum(p, 1 - p), 0)
     odds = rare / (1 - rare)
     searched = _search(
@@ -103,6 +106,7 @@ def sample_negative_binomial(
     key: PRNGKeyArray, dispersion: ArrayLike, mean: ArrayLike, size: Size = None
 ) -> Array:
     """Counts of variance mean + mean² / dispersion: a Poisson inverted at a smooth gamma rate."""
-    size, (first, second) = draw_shape(size, dispersion, mean), jax.random.split(key)
+    size = draw_shape(size, dispersion, mean)
+    (first, second) = jax.random.split(key)
     rate = jnp.exp(log_gamma(first, dispersion, size)) * jnp.divide(mean, dispersion)
     return sample_poisson(second, rate, size)

@@ -104,7 +104,8 @@ class MG1Queue(eqx.Module):
 
     def __call__(self, key: PRNGKeyArray, theta: Theta, n: int) -> Array:
         u = open_uniform(key, (2, n))
-        services, gaps = theta["least"] + theta["extra"] * u[0], -jnp.log(u[1]) / theta["rate"]
+        services = theta["least"] + theta["extra"] * u[0]
+        gaps = -jnp.log(u[1]) / theta["rate"]
 
         def step(stay: Array, customer: tuple[Array, Array]) -> tuple[Array, Array]:
             service, gap = customer

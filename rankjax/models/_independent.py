@@ -98,7 +98,8 @@ class GEV(eqx.Module):
         return self.quantile(theta, open_uniform(key, (n,)))
 
     def log_likelihood(self, theta: Theta, data: Array) -> Array:
-        shape, z = theta["shape"], (data - theta["loc"]) / theta["scale"]
+        shape = theta["shape"]
+        z = (data - theta["loc"]) / theta["scale"]
         inside = 1 + shape * z > 0
         gumbel = _over_shape(jnp.log1p, -1, shape, jnp.where(inside, z, 0))
         density = -jnp.log(theta["scale"]) - (1 + shape) * gumbel - jnp.exp(-gumbel)
@@ -132,7 +133,8 @@ class GaussianMixture(eqx.Module):
 
     def __call__(self, key: PRNGKeyArray, theta: Theta, n: int) -> Array:
         first, second = jax.random.split(key)
-        u, z = jax.random.uniform(first, (n,)), jax.random.normal(second, (n,))
+        u = jax.random.uniform(first, (n,))
+        z = jax.random.normal(second, (n,))
         loc, scale = jnp.broadcast_arrays(jnp.asarray(theta["loc"]), jnp.asarray(theta["scale"]))
         draws = loc[0] + scale[0] * z
         for k, edge in enumerate(jnp.cumsum(self.weights(theta))[:-1], start=1):
@@ -140,6 +142,7 @@ class GaussianMixture(eqx.Module):
         return draws
 
     def log_likelihood(self, theta: Theta, data: Array) -> Array:
-        loc, scale = jnp.asarray(theta["loc"]), jnp.asarray(theta["scale"])
+        loc = jnp.asarray(theta["loc"])
+        scale = jnp.asarray(theta["scale"])
         densities = stats.norm.logpdf(data[:, None], loc, scale)
         return _total(special.logsumexp(densities, axis=1, b=self.weights(theta)), data)
