@@ -31,7 +31,7 @@ def rows(calls, new_n):
             BOUNDS,
             key=call,
         )
-        if call in (1, calls // 50, calls // 10, calls // 4, calls // 2, calls):
+        if call in (1, calls // 10, calls // 4, calls // 2, 3 * calls // 4, calls):
             seconds = (time.perf_counter() - began) / (call - last)
             yield "new" if new_n else "the same", call, *footprint(), seconds
             began, last = time.perf_counter(), call

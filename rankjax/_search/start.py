@@ -85,7 +85,7 @@ class Sketch:
         usable = layout.usable(stack)
         if summaries is not None:
             return np.asarray(summaries, float)[usable & np.isfinite(summaries).all(1), :, None]
-        tables = [layout.filled(data_set, self._fill) for data_set in np.asarray(stack, float)]
+        tables = list(map(layout.filled, np.asarray(stack, float), itertools.repeat(self._fill)))
         room = _MOST_RELATED_COLUMNS - tables[0][0].size * (self._lags + 1)
         context = layout.context[:, : max(room, 0)]
         return np.stack([lagged(table, self._lags, context) for table in tables])[usable]
