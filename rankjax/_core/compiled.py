@@ -5,6 +5,7 @@ reach it as `Program`s, so the same computation is compiled once, whatever objec
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,10 @@ from .trees import Signature, take_apart
 # An analysis compiles about three functions, which keep some 33 MB and 440 memory maps between
 # them. Linux allows a process 65,530 maps.
 CACHED_FUNCTIONS = 32
+# JAX never forgets the traces of its own functions, about 1 MB for each analysis of a new shape,
+# and can only drop all of its caches at once. So that is done rarely.
+COMPILATIONS_PER_CLEARING = 512
+_COMPILATIONS = itertools.count(1)
 # Compilation is most of a first answer. On the CPU, before JAX 0.11, these halve it at no cost in
 # run time. JAX refuses options in a function that is called under the user's own `jit`.
 _QUICK_OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
@@ -26,6 +31,8 @@ _QUICK_OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimizatio
 @functools.lru_cache(CACHED_FUNCTIONS)
 def _jitted(fn: Callable, signature: Signature, sharing: devices.Devices, quick: bool) -> Callable:
     """JAX holds its caches weakly, so the code is freed with the closure that is made here."""
+    if next(_COMPILATIONS) % COMPILATIONS_PER_CLEARING == 0:
+        jax.clear_caches()
 
     def call(arrays: list[Any], *args: Any) -> Any:
         with usual_promotion(), devices.sharing_among(sharing):

@@ -192,6 +192,15 @@ def test_compiled_code_is_freed_beyond_the_cache():
     assert [reference() for reference in kept] == [None] * 3
 
 
+def test_jax_is_made_to_forget_its_own_traces_now_and_then(monkeypatch):
+    cleared = []
+    monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(1))
+    monkeypatch.setattr(compiled, "COMPILATIONS_PER_CLEARING", 3)
+    for n in [*range(1, 7)] * 2:
+        compiled.run(jnp.square, np.zeros(n))
+    assert len(cleared) == 2
+
+
 def test_products_are_in_full_precision_unless_the_user_asks_for_less():
     design = np.ones((50, 2))
 
