@@ -1,7 +1,7 @@
 """Coverage, measured on the user's own simulator."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from jaxtyping import PyTree
@@ -10,6 +10,7 @@ from .._core.keys import KeyLike
 from .._core.limits import check_count
 from .._core.ranks import Band
 from .._core.terminal import progress
+from .._data.checks import Missing
 from .._ranking.given import starting_point
 from .._ranking.rank_test import RankTest
 from .._ranking.ranker import Ranker
@@ -38,7 +39,8 @@ def audit(
     level: float = 0.95,
     intervals: bool | int = False,
     derived: Mapping[str, Callable[[PyTree], Any]] | None = None,
-    missing: Literal["simulated"] | None = None,
+    data: Any = None,
+    missing: Missing | None = None,
 ) -> Audit:
     """Simulates data sets of n rows at theta, and counts how often the test accepts theta.
 
@@ -48,6 +50,7 @@ def audit(
         intervals: Also runs `infer`, on every repeat or on so many, for the intervals' coverage
             and widths. That takes far longer, and needs finite bounds.
         derived, missing: As for `infer`.
+        data: Your data, if the repeats should share their context columns or their empty cells.
 
     >>> result = rj.audit(rj.models.Poisson(), {"rate": 3.0}, 10, key=0, repeats=200, m=20)
     >>> abs(result.coverage - 0.95) < 4 * result.standard_error
@@ -56,14 +59,13 @@ def audit(
     n = check_count("n", n, 1)
     repeats = check_count("repeats", repeats, 1)
     wanted = repeats if intervals is True else check_count("intervals", intervals or 0, 0)
-    if missing == "ignore":
-        raise ValueError(
-            "An audit has no data whose empty cells it could hide. Have the simulator return NaN "
-            'there, and pass `missing="simulated"`.'
-        )
+    if missing == "ignore" and data is None:
+        raise ValueError('`missing="ignore"` needs `data`, whose empty cells it hides.')
     truth = checked(theta, None if bounds is None else Bounds(bounds), "theta")
-    data = example_data(simulate, truth, n)
+    data = example_data(simulate, truth, n) if data is None else data
     test = RankTest(simulate, data, bounds, key=key, statistic=statistic, m=m, missing=missing)
+    if len(test.table) != n:
+        raise ValueError(f"`data` has {len(test.table)} rows, but n is {n}.")
     band = Band.of(test.m, level)
     blank = starting_point(test, None) if wanted else truth
     quantities = named_quantities(truth, derived) if wanted else {}

@@ -6,6 +6,7 @@ as data, and compares by what it computes, so neither can happen.
 """
 
 import contextlib
+import functools
 import hashlib
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -22,7 +23,7 @@ from .arrays import usual_promotion
 from .devices import hold, into_mesh, no_mesh
 from .trees import shapes_of, take_apart
 
-# Derivative rules are new closures in every trace. The function that they belong to is compared.
+# Derivative rules are new closures in every trace. `derivative_rules` compares what they compute.
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 
 
@@ -41,6 +42,12 @@ class Code:
 
     def __hash__(self) -> int:
         return self._hash
+
+    @functools.cached_property
+    def rules(self) -> Hashable:
+        """What its `custom_jvp` and `custom_vjp` rules compute."""
+        custom = (x for x in self.equations() if _DERIVATIVE_RULES & x.params.keys())
+        return frozenset(enumerate(_describe_rule(self.jaxpr, x) for x in custom))
 
     def equations(self) -> Iterator[Any]:
         """Those inside loops and calls too."""
@@ -96,6 +103,15 @@ def trace_in_jax(name: str, fn: Callable[..., Any], *args: PyTree) -> Program:
         ) from None
 
 
+def derivative_rules(tree: PyTree) -> tuple[Hashable, ...]:
+    """Pass this to compiled code that differentiates the programs in the tree.
+
+    Equal programs may have different custom derivatives. Only such code pays to trace those.
+    """
+    leaves = jax.tree.leaves(tree, is_leaf=lambda x: isinstance(x, Program))
+    return tuple(leaf.code.rules for leaf in leaves if isinstance(leaf, Program))
+
+
 def with_variables(jaxpr: Any, inputs: list[Any], equations: list[Any], outputs: list[Any]) -> Any:
     """A jaxpr made of another one's parts."""
     unnamed = jaxpr.debug_info._replace(arg_names=None, result_paths=None)
@@ -127,17 +143,29 @@ def _describe_jaxpr(jaxpr: Any) -> Hashable:
             equation.primitive,
             tuple(map(variable, [*equation.invars, *equation.outvars])),
             _describe({k: v for k, v in equation.params.items() if k not in _DERIVATIVE_RULES}),
-            _rule_sources(equation),
         )
         for equation in jaxpr.eqns
     )
     return inputs, equations, tuple(map(variable, jaxpr.outvars))
 
 
-def _rule_sources(equation: Any) -> Hashable:
-    """Where an equation's own derivative rule was written, if it has one."""
-    rules = [equation.params[name] for name in ("jvp_jaxpr_fun", "bwd") if name in equation.params]
-    return tuple(rule.debug_info.func_src_info for rule in rules)
+def _describe_rule(jaxpr: Any, equation: Any) -> Hashable:
+    inputs = list(dict.fromkeys(x for x in equation.invars if not isinstance(x, Literal)))
+    outputs = [x for x in equation.outvars if jnp.issubdtype(x.aval.dtype, jnp.inexact)]
+    alone = with_variables(jaxpr, inputs, [equation], outputs)
+
+    def pullback(*args: Array) -> Any:
+        values, backwards = jax.vjp(functools.partial(jax.core.eval_jaxpr, alone, []), *args)
+        return backwards(values)
+
+    shapes = (
+        jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype, weak_type=x.aval.weak_type) for x in inputs
+    )
+    try:
+        with no_mesh(), usual_promotion():
+            return _describe(jax.make_jaxpr(pullback)(*shapes))
+    except Exception:  # some rules exist to forbid a derivative
+        return None
 
 
 def _describe(value: Any) -> Hashable:

@@ -14,7 +14,7 @@ from .._core.devices import hold, placed_on
 from .._core.trees import Uncompared
 from .checks import Missing, check_values
 from .responses import Responses
-from .table import Column, Table
+from .table import Column, Table, Values
 
 # A fixed text column gets an indicator for each label up to this many, as a treatment would.
 # With more, such as names or dates in text, it gets the labels' order.
@@ -34,9 +34,8 @@ class Layout(eqx.Module):
     mask: Bool[Array, "n *row"] | None
     # The fixed columns, as standardised numbers.
     context: Float[Array, "n fixed"]
-    _names: Uncompared[tuple[Responses, tuple[str, ...]]] = eqx.field(static=True)
-    # The fixed numeric columns as they were given, for users' functions that get a dict.
-    _given: tuple[Array, ...]
+    # The simulated columns; and for users' functions that get a dict, the numeric fixed ones.
+    _columns: Uncompared[tuple[Responses, dict[str, Values]]] = eqx.field(static=True)
 
     @property
     def columns(self) -> int:
@@ -44,7 +43,7 @@ class Layout(eqx.Module):
 
     @property
     def responses(self) -> Responses:
-        return self._names.value[0]
+        return self._columns.value[0]
 
     def hide(self, values: Float[Array, "n *row"]) -> Float[Array, "n *row"]:
         if self.mask is None:
@@ -73,10 +72,10 @@ class Layout(eqx.Module):
 
     def present(self, values: Float[Array, "n *row"]) -> Any:
         """A data set as users' functions get it: a dict if the simulator returns one."""
-        responses, fixed = self._names.value
+        responses, fixed = self._columns.value
         if not responses.is_dict:
             return values
-        return responses.decode(values) | dict(zip(fixed, self._given, strict=True))
+        return responses.decode(values) | fixed
 
 
 class DataSet(eqx.Module):
@@ -103,14 +102,13 @@ class DataSet(eqx.Module):
             else:
                 missing = None
         fixed = [name for name in table.names if name not in responses.names]
-        given = tuple(name for name in fixed if responses.is_dict and table[name].is_numeric)
+        given = {x: table[x].values for x in fixed if responses.is_dict and table[x].is_numeric}
         layout = Layout(
             responses.shape,
             missing,
             mask,
             keep(_covariates([table[name] for name in fixed], len(table))),
             Uncompared((responses, given)),
-            tuple(keep(table[name].values) for name in given),
         )
         return cls(keep(values), layout)
 

@@ -31,6 +31,7 @@ class Response:
     def encode(self, column: Column) -> Values:
         if self.labels is None:
             return column.values
+        column = column.as_labels()
         places = [self.labels.index(x) if x in self.labels else -1 for x in column.labels or ()]
         # A simulator may fill a column of labels with NaN or infinity, which are kept.
         is_label = np.isfinite(column.values)
@@ -57,7 +58,7 @@ class Response:
         return [f"{self.name}[{j}]" if self.name else "" for j in range(self.width)]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Responses:
     """All that the simulator returns, in the order of the data's columns."""
 
@@ -67,6 +68,8 @@ class Responses:
     is_dict: bool = False
     # Whether its columns have names, as those of a dict or a frame do.
     is_named: bool = False
+    # Context that the simulator also returns. Every simulation is checked against it.
+    handed_back: tuple[tuple[str, Column], ...] = ()
 
     @classmethod
     def by_position(cls, data: Table, shape: tuple[int, ...] | None = None) -> "Responses":
@@ -86,8 +89,10 @@ class Responses:
         cls,
         data: Table,
         returned: Mapping[str, tuple[str, ...] | None],
+        *,
         is_dict: bool,
         is_named: bool = True,
+        handed_back: Sequence[str] = (),
     ) -> "Responses":
         """`returned` has the simulator's labels for each of its names, or `None` for numbers."""
         columns = []
@@ -96,14 +101,21 @@ class Responses:
             if labels is None and not data[name].is_numeric:
                 cure = "The simulator returns numbers for it, so convert it to real numbers."
                 raise not_numeric(name, data[name], cure)
-            if labels is not None and not set(labels) & set(data[name].labels or ()):
+            held = () if labels is None else data[name].as_labels().labels
+            if labels and held and not set(labels) & set(held):
                 raise ValueError(
                     f"For column {name or 0!r} the simulator returns labels such as "
                     f"{', '.join(map(repr, labels[:5]))}, and the data hold none of them. "
                     "Spell them alike."
                 )
             columns.append(Response(name, data[name].values.shape[1:], labels))
-        return cls(tuple(columns), _shape(len(data), columns), is_dict, is_named)
+        fixed = tuple((name, data[name]) for name in handed_back)
+        return cls(tuple(columns), _shape(len(data), columns), is_dict, is_named, fixed)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the simulator returns an array of numbers, which needs no encoding."""
+        return not self.is_named and self.columns[0].labels is None
 
     @property
     def names(self) -> list[str]:
@@ -139,15 +151,16 @@ class Responses:
                     f"The data hold numbers in column {response.name or 0!r}, but the simulator's "
                     f"output does not: {column.example()}."
                 )
-            if (
-                response.labels is not None
-                and column.labels is None
-                and np.isfinite(column.values).any()
-            ):
-                raise TypeError(
-                    f"The simulator must return labels for {response.name or 0!r} every time."
+        simulated = self.encode(table)
+        for name, column in self.handed_back:
+            changed = name in table.names and not table[name].same_as(column)
+            if changed and np.isfinite(simulated).any():
+                raise ValueError(
+                    f"The column {name!r} equalled the data's in the first simulations, and was "
+                    "taken for fixed context, but now it differs. If it is simulated, code it as "
+                    "numbers; if not, do not return it."
                 )
-        return self.encode(table)
+        return simulated
 
     def _columns_of(self, table: Table) -> Sequence[Column]:
         if table.is_array:

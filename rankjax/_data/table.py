@@ -29,6 +29,20 @@ class Column(eqx.Module):
     def is_numeric(self) -> bool:
         return self.labels is None and not self.is_time
 
+    @property
+    def is_clean(self) -> bool:
+        """Numbers with no empty cell, as far as can be known."""
+        return self.is_numeric and (is_traced(self) or not np.isnan(self.values).any())
+
+    def as_labels(self) -> "Column":
+        """Numbers spelled out, for a column such as 0, 1, "2+" that happens to hold no text."""
+        if self.labels is not None:
+            return self
+        codes = np.array(self.values, float)
+        present = np.isfinite(codes)
+        numbers, codes[present] = np.unique(codes[present], return_inverse=True)
+        return Column(codes, tuple(f"{number:g}" for number in numbers))
+
     def same_as(self, other: "Column") -> bool:
         if is_traced((self, other)) or self.labels != other.labels:
             return False
@@ -114,11 +128,13 @@ def read_column(cells: Any, what: str) -> Column:
     if isinstance(cells, jax.Array) and cells.ndim and not jnp.iscomplexobj(cells):
         return Column(cells)  # it stays on its device
     values, empty = _values_and_gaps(cells, what)
+    if values.dtype.kind in "biu" and not empty.any():
+        return Column(values.copy())
     if values.dtype.kind in "biufV":  # "V" is bfloat16
         return Column(np.where(empty, np.nan, values.astype(float)))
     if values.dtype.kind in "mM":
-        origin = np.zeros((), values.dtype)
-        return Column((values - origin) / np.timedelta64(1, "D"), is_time=True)
+        values = values.astype(f"{values.dtype.kind}8[us]")
+        return Column((values - np.zeros((), values.dtype)) / np.timedelta64(1, "D"), is_time=True)
     return _read_objects(values.astype(object), empty, what)
 
 
@@ -126,7 +142,8 @@ def _values_and_gaps(cells: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
     if not isinstance(cells, np.ndarray):
         cells = nw.from_native(cells, pass_through=True, series_only=True)
     if isinstance(cells, nw.Series):
-        return np.asarray(cells.to_numpy()), cells.is_null().to_numpy()
+        values = np.asarray(cells.to_numpy())
+        return values, np.broadcast_to(cells.is_null().to_numpy(), values.shape[::-1]).T
     try:
         values = np.atleast_1d(np.ma.getdata(cells) if np.ma.isMA(cells) else np.asarray(cells))
     except ValueError:
@@ -168,7 +185,8 @@ def _is_empty(cell: Any) -> bool:
 
 
 def _is_number(cell: Any) -> bool:
-    return isinstance(cell, SupportsFloat) and not isinstance(cell, str | bytes | np.datetime64)
+    is_text_or_time = isinstance(cell, str | bytes | np.datetime64)
+    return isinstance(cell, SupportsFloat) and not is_text_or_time and not np.ndim(cell)  # pyright: ignore[reportArgumentType]
 
 
 def _spells_number(label: str) -> bool:

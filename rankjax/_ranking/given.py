@@ -20,7 +20,7 @@ def starting_point(test: RankTest, init: PyTree | None) -> Parameters:
         raise TypeError("The verbs run on the host: call them outside `jit`, `vmap` and `grad`.")
     if init is not None:
         return checked(init, bounds, "init")
-    if bounds is None or not np.isfinite(bounds.high - bounds.low).all():
+    if bounds is None or not bounds.finite:
         raise ValueError("Finding a start needs finite `bounds`. Give those, or give `init`.")
     return test.parameters(bounds.example())
 

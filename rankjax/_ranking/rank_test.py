@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -10,13 +10,14 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._core import compiled, devices, keys, limits
 from .._core.arrays import is_traced
-from .._core.program import Program
+from .._core.program import Program, derivative_rules
 from .._core.ranks import Band, Ranking
 from .._core.trees import replace, shapes_of
 from .._data.checks import Missing, check_missing, check_size, check_values
 from .._data.table import Table, read_table
 from .._simulators.base import SimulatorLike
-from .._simulators.connect import check_simulator, connect, likely_theta, stated_lags
+from .._simulators.connect import check_simulator, connect, likely_theta, needs_theta, stated_lags
+from .._simulators.outputs import AlwaysFailsError
 from .._space.bounds import Bounds, BoundsLike
 from .._space.parameters import Parameters
 from .._space.quantity import Of, Quantity
@@ -25,9 +26,9 @@ from .._statistics.simulated_score import SimulatedScore
 from .evaluation import Evaluation, objective_of
 from .ranker import Ranker
 
-# Rankers for shapes of theta that a test first met in a call. They are kept outside the test, which
-# JAX copies freely.
-_LATER: "weakref.WeakKeyDictionary[RankTest, list[Ranker]]" = weakref.WeakKeyDictionary()
+# Each test's rankers, one for each shape of theta. They are kept outside the test, since a copy
+# that JAX makes, as for `eqx.tree_at`, may have other fields.
+_RANKERS: "weakref.WeakKeyDictionary[RankTest, list[Ranker]]" = weakref.WeakKeyDictionary()
 
 
 class RankTest(eqx.Module):
@@ -63,7 +64,8 @@ class RankTest(eqx.Module):
     statistic: AbstractStatistic
     m: int = eqx.field(static=True)
     missing: Missing | None = eqx.field(static=True)
-    # Traced when the test was built, if the shape of theta was known by then.
+    # Traced when the test was built, if the shape of theta was known by then. It is here as well
+    # as in `_RANKERS` so that it goes along when the test is passed through `jit`.
     _built: Ranker | None = eqx.field(repr=False)
 
     def __init__(
@@ -97,6 +99,7 @@ class RankTest(eqx.Module):
         limits.check_limit("m", self.m, limits.DATA_SETS, "A few thousand is ample.")
         self.missing = missing
         self._built = _build(self)
+        _RANKERS[self] = _listed(self._built)
 
     # A test and its methods compare by identity, so that `jax.jit(test.rank)` can hash them.
     __getattribute__ = object.__getattribute__
@@ -107,8 +110,10 @@ class RankTest(eqx.Module):
         # A jaxpr cannot be stored, so a loaded test traces its functions again.
         return vars(self) | {"_built": None}
 
-    def __deepcopy__(self, memo: dict) -> "RankTest":
+    def __deepcopy__(self, memo: dict | None = None) -> "RankTest":
         return self  # it is immutable
+
+    __copy__ = __deepcopy__
 
     @property
     def data(self) -> Float[Any, "n *row"]:
@@ -142,11 +147,11 @@ class RankTest(eqx.Module):
 
     def smoothed_rank(self, theta: PyTree) -> Float[Array, ""]:
         """In [rank - 1, rank] below rank m and at least m - 1 there, and continuous in theta."""
-        return self._run(_objective, theta, "smoothed_rank")
+        return self._differentiable(theta, "smoothed_rank")
 
     def gap(self, theta: PyTree) -> Float[Array, ""]:
         """The observed reference variable, minus the smallest simulated one."""
-        return self._run(_objective, theta, "gap")
+        return self._differentiable(theta, "gap")
 
     def aimed(self, of: Of) -> "RankTest":
         """The test that `interval` inverts for a parameter's name, or a function of theta."""
@@ -161,7 +166,7 @@ class RankTest(eqx.Module):
             return replace(ranker, statistic=ranker.statistic.aimed(gradient))
 
         statistic = self.statistic.aimed(quantity.gradient)
-        if self.bounds is None and self._built is not None:
+        if self.bounds is None:
             # The guessed theta may lack a name that only the quantity uses.
             with contextlib.suppress(ValueError):
                 return self.changed(aim, statistic=statistic)
@@ -174,8 +179,9 @@ class RankTest(eqx.Module):
 
     def changed(self, change: Callable[[Ranker], Ranker], **fields: Any) -> "RankTest":
         """With other fields, and the same change made to what has been traced already."""
-        test = replace(self, _built=self._built and change(self._built), **fields)
-        _LATER[test] = [change(ranker) for ranker in _LATER.get(self, [])]
+        rankers = [change(ranker) for ranker in self._rankers()]
+        test = replace(self, _built=rankers[0] if rankers else None, **fields)
+        _RANKERS[test] = rankers
         return test
 
     def parameters(self, theta: PyTree) -> Parameters:
@@ -187,20 +193,36 @@ class RankTest(eqx.Module):
             if ranker.takes(theta):
                 return ranker
         ranker = _trace(self, theta)
-        if not is_traced(ranker):
-            _LATER.setdefault(self, []).append(ranker)
+        if not is_traced((ranker, theta)):
+            self._rankers().append(ranker)
         return ranker
 
     def _rankers(self) -> list[Ranker]:
-        return [self._built] * (self._built is not None) + _LATER.get(self, [])  # pyright: ignore
+        if self._built is not None and is_traced(self._built.key) and self not in _RANKERS:
+            return [self._built.varied(key=self.key)]
+        if self not in _RANKERS:
+            built = _build(self)
+            if is_traced(built):
+                return _listed(built)
+            _RANKERS[self] = _listed(built)
+        return _RANKERS[self]
 
-    def _run(self, fn: Callable, theta: PyTree, *args: Any) -> Any:
+    def _differentiable(self, theta: PyTree, name: str) -> Float[Array, ""]:
         parameters = self.parameters(theta)
-        return self.ranker(parameters).run(fn, parameters, *args)
+        ranker = self.ranker(parameters)
+        return ranker.run(_objective, parameters, name, derivative_rules(ranker))
+
+    def _run(self, fn: Callable, theta: PyTree) -> Any:
+        parameters = self.parameters(theta)
+        return self.ranker(parameters).run(fn, parameters)
 
 
-def _trace(test: RankTest, theta: Parameters) -> Ranker:
-    simulator, data = connect(test.simulate, test.table, theta, test.missing)
+def _listed(ranker: Ranker | None) -> list[Ranker]:
+    return [] if ranker is None else [ranker]
+
+
+def _trace(test: RankTest, theta: Parameters, is_example: bool = False) -> Ranker:
+    simulator, data = connect(test.simulate, test.table, theta, test.missing, is_example)
     statistic = test.statistic.traced(theta, data.layout)
     ranker = Ranker(simulator, data, statistic, test.key, test.m, shapes_of(theta))
     statistic.check(ranker.sizes)
@@ -209,9 +231,11 @@ def _trace(test: RankTest, theta: Parameters) -> Ranker:
 
 def _build(test: RankTest) -> Ranker | None:
     """Traces the user's functions at once, so that the test keeps the values they capture now."""
-    if test.bounds is not None:
-        return _trace(test, test.parameters(test.bounds.example()))
-    if len(test.table.names) == 1:
+    if test.bounds is not None and not needs_theta(test.simulate, test.table, test.bounds):
+        # A narrow constraint may be met only at the theta of the first call.
+        with contextlib.suppress(AlwaysFailsError):
+            return _trace(test, test.parameters(test.bounds.example()), is_example=True)
+    if len(test.table.names) == 1 and test.table.columns[0].is_numeric:
         check_values(test.table.columns[0].values, (), test.missing)
     if (theta := likely_theta(test.simulate, len(test.table))) is not None:
         # It is only a guess. A true fault is raised again when the test is called.
@@ -234,5 +258,5 @@ def answers(ranker: Ranker, theta: Parameters) -> Answers:
     return Answers(ranking, ranking.rank(), ranking.failures(), ranking.p_value())
 
 
-def _objective(ranker: Ranker, theta: Parameters, name: str) -> Float[Array, ""]:
+def _objective(ranker: Ranker, theta: Parameters, name: str, rules: Hashable) -> Float[Array, ""]:
     return objective_of(Evaluation(ranker, theta).differentiable(name), ranker.statistic, name)

@@ -3,21 +3,24 @@
 import contextlib
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from .._core.arrays import is_traced
+from .._core.devices import under_jit
 from .._core.keys import example_key
 from .._core.program import Program
+from .._core.trees import replace
 from .._data.checks import Missing
 from .._data.data_set import DataSet
-from .._data.table import Table
+from .._data.table import Column, Table
+from .._space.bounds import Bounds
 from .._space.parameters import Parameters
 from .base import AbstractSimulator, SimulatorLike, check_signature
 from .from_numpy import NumpySimulator
 from .host import HostSimulator
-from .outputs import find_responses, survey
+from .outputs import find_responses, is_fixed, needs_calls, sample_outputs
 from .traced import call, trace_simulator
 
 
@@ -35,22 +38,36 @@ def stated_lags(simulate: SimulatorLike) -> int:
 
 
 def connect(
-    simulate: SimulatorLike, data: Table, theta: Parameters, missing: Missing | None
+    simulate: SimulatorLike,
+    data: Table,
+    theta: Parameters,
+    missing: Missing | None,
+    is_example: bool = False,
 ) -> tuple[AbstractSimulator, DataSet]:
-    """For thetas shaped like this one. A JAX simulator's captured values are read now."""
+    """For thetas shaped like this one. If it `is_example`, only its shapes mean anything.
+
+    A JAX simulator's captured values are read now.
+    """
     if isinstance(simulate, NumpySimulator):
-        responses, spent = find_responses(simulate, data, theta)
-        simulator = HostSimulator(simulate, responses, spent)
+        responses, spent = find_responses(simulate, data, theta, is_example)
+        simulator = HostSimulator(simulate, responses, spent, is_traced(theta) or under_jit())
     else:
         simulator, responses = trace_simulator(simulate, data, theta)
     return simulator, DataSet.of(data, responses, missing)
+
+
+def needs_theta(simulate: SimulatorLike, data: Table, bounds: Bounds) -> bool:
+    """Whether `connect` needs a theta to call the simulator at, and the bounds offer none."""
+    return isinstance(simulate, NumpySimulator) and needs_calls(data) and not bounds.finite
 
 
 def example_data(simulate: SimulatorLike, theta: Parameters, n: int) -> Table:
     """Stands in for data where every data set will be simulated."""
     check_simulator(simulate)
     if isinstance(simulate, NumpySimulator):
-        table = survey(simulate, theta, n, anywhere=False)[0][0].table
+        outputs = sample_outputs(simulate, theta, n, anywhere=False)[0]
+        table = outputs[0].table
+        fixed = [name for name in table.names if len(outputs) > 1 and is_fixed(outputs, name)]
     else:
         traced: list[Table] = []
 
@@ -60,14 +77,16 @@ def example_data(simulate: SimulatorLike, theta: Parameters, n: int) -> Table:
 
         Program.trace(run, example_key(), theta)
         table = traced[0]
+        fixed = [name for name in table.names if not is_traced(table[name])]
 
-    def blank(x: Any) -> np.ndarray:
+    def blank(name: str) -> Column:
+        column = table[name]
+        if name in fixed and len(table.names) > 1:
+            return column
         # With n rows, so that a simulator that returns another number is told so.
-        if isinstance(x, np.ndarray) and len(x) == n:
-            return np.nan_to_num(x, posinf=0, neginf=0)
-        return np.zeros((n, *x.shape[1:]))
+        return replace(column, values=np.zeros((n, *column.values.shape[1:])))
 
-    return jax.tree.map(blank, table)
+    return replace(table, columns=tuple(map(blank, table.names)))
 
 
 class _Asked(dict):

@@ -19,7 +19,6 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from .._core.arrays import float_dtype, is_traced
 from .._core.blocks import map_blocks
 from .._core.callbacks import call_host
-from .._core.devices import under_jit
 from .._core.trees import Uncompared
 from .._data.responses import Responses
 from .._space.parameters import Parameters
@@ -34,8 +33,8 @@ _CONSTANT_THETAS = 10
 
 _RUNNERS: weakref.WeakValueDictionary[int, "_Runner"] = weakref.WeakValueDictionary()
 _NUMBERS = itertools.count()
-# A test that is built under the user's `jit` is gone by the time that its code runs.
-_BUILT_UNDER_JIT: list["_Runner"] = []
+# What is made under the user's `jit` would be gone by the time that its code runs.
+_MADE_UNDER_TRACE: list["_Runner"] = []
 
 
 class _Runner:
@@ -47,8 +46,6 @@ class _Runner:
         self.spent = spent
         self.number = next(_NUMBERS)
         _RUNNERS[self.number] = self
-        if under_jit():
-            _BUILT_UNDER_JIT.append(self)
         # The thetas at which all replicates were equal, until some differ.
         self._constant_at: set[str] | None = set()
         self._lock = threading.RLock()
@@ -124,8 +121,12 @@ class HostSimulator(AbstractSimulator):
     shape: tuple[int, ...] = eqx.field(static=True)
     _runner: Uncompared[_Runner] = eqx.field(static=True)
 
-    def __init__(self, source: NumpySimulator, responses: Responses, spent: int) -> None:
+    def __init__(
+        self, source: NumpySimulator, responses: Responses, spent: int, under_trace: bool
+    ) -> None:
         runner = _Runner(source, responses, spent)
+        if under_trace:
+            _MADE_UNDER_TRACE.append(runner)
         self.number = np.array(runner.number, np.uint32)
         self.shape = responses.shape
         self._runner = Uncompared(runner)

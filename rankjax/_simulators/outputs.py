@@ -1,7 +1,7 @@
 """What a Python simulator returns: learning its columns, and reading each data set.
 
-Only a call can show which of a table's columns are simulated, and with which labels. Those calls
-are made at thetas from all over the bounds, with fixed seeds, so they owe nothing to the data.
+Only a call can show which of a table's columns are simulated, and with which labels. Labels are
+collected at thetas from all over the bounds, with fixed seeds, so they owe nothing to the data.
 """
 
 import collections
@@ -13,20 +13,23 @@ from jaxtyping import Float
 
 from .._core.arrays import is_traced
 from .._data.responses import Responses, check_returned_names
-from .._data.table import Table, read_table
+from .._data.table import Column, Table, read_table
 from .._space.parameters import Parameters
 from .from_numpy import Call, NumpySimulator, host_theta
 
-_WHAT = "the simulator's output"
-# Enough to tell a fixed column from a simulated one.
+# Enough outputs to tell a fixed column from a simulated one.
 _ROUND = 8
-# Labels are collected until this many rows, or so many rounds, have been seen.
+# Labels are collected until this many rows, or so many data sets, have been seen.
 _LABEL_ROWS = 2000
-_LABEL_ROUNDS = 8
+_LABEL_SETS = 64
 # Rarer labels are pooled, as each one adds a column.
 _MOST_LABELS = 50
 # A constraint may leave only a small part of the bounds.
-_MOST_FAILED_ROUNDS = 250
+_MOST_CALLS = 512
+
+
+class AlwaysFailsError(ValueError):
+    """No theta that was tried gave a data set."""
 
 
 class Output(NamedTuple):
@@ -36,21 +39,16 @@ class Output(NamedTuple):
 
 def _has_failed(output: Any) -> bool:
     """`None`, or a lone NaN or infinity in place of a data set."""
-    if isinstance(output, float | np.floating) or (
-        isinstance(output, np.ndarray) and not output.ndim
-    ):
+    if isinstance(output, float | np.floating | np.ndarray) and not np.ndim(output):
         return not np.isfinite(output)
     return output is None
 
 
 def encode_output(responses: Responses, output: Any) -> Float[np.ndarray, "n *row"]:
     """One data set as an array, which is all infinity if the simulation failed."""
-    if _has_failed(output):
-        return np.full(responses.shape, np.inf)
-    numeric = responses.columns[0].labels is None
     # Reading a table takes longer than many a simulation.
-    is_plain = type(output) is np.ndarray and output.dtype.kind in "biuf"
-    if is_plain and numeric and output.shape == responses.shape and not responses.is_named:
+    is_numbers = type(output) is np.ndarray and output.dtype.kind in "biuf"
+    if is_numbers and output.shape == responses.shape and responses.is_plain:
         return output.astype(float)
     read = _read(output)
     if read is None or (read.table.is_array and responses.is_named and _is_blank(read.table)):
@@ -66,14 +64,14 @@ def _read(output: Any) -> Output | None:
             "The simulator returned a tuple of arrays. Return a dict of columns, or join them "
             "with `np.column_stack`."
         )
-    return Output(read_table(output, _WHAT), isinstance(output, Mapping))
+    return Output(read_table(output, "the simulator's output"), isinstance(output, Mapping))
 
 
 def _is_blank(table: Table) -> bool:
     return not any(np.isfinite(column.values).any() for column in table.columns)
 
 
-def survey(
+def sample_outputs(
     source: NumpySimulator, theta: Parameters, n: int, anywhere: bool
 ) -> tuple[list[Output], int]:
     """Some outputs, and the calls that they took. They are at theta itself, unless `anywhere`."""
@@ -81,82 +79,113 @@ def survey(
     outputs: list[Output] = []
     blanks: list[Output] = []
     spent = 0
-    while not _suffices(outputs, n) and spent < _ROUND * _MOST_FAILED_ROUNDS:
-        thetas = [theta] * _ROUND
+    while not _suffices(outputs, n) and spent < _MOST_CALLS:
+        # One call is often enough.
+        thetas = [theta] * (_ROUND - spent % _ROUND if spent else 1)
         if anywhere:
             assert theta.bounds is not None
-            thetas = [theta.at(x) for x in theta.bounds.points(_ROUND, rng)]
+            thetas = [theta.at(x) for x in theta.bounds.points(len(thetas), rng)]
         calls = [Call([spent + i], host_theta(x.unpack())) for i, x in enumerate(thetas)]
         for outcome in source.run(calls, n, _read):
             if outcome.output is not None:
                 (blanks if _is_blank(outcome.output.table) else outputs).append(outcome.output)
-        spent += _ROUND
+        spent += len(calls)
     if not (outputs or blanks):
-        raise ValueError(
-            f"The simulator failed at all {spent:,} parameters that were tried. "
-            "Give bounds within which it works."
+        raise AlwaysFailsError(
+            f"The simulator failed in all of its first {spent:,} calls. Narrow the bounds, or give "
+            "an `init` where it works."
         )
     return outputs or blanks, spent
 
 
 def _suffices(outputs: list[Output], n: int) -> bool:
-    if len(outputs) < _ROUND:
+    if not outputs:
         return False
     table = outputs[0].table
-    if all(table[name].labels is None or _is_fixed(outputs, name) for name in table.names):
+    if all(column.is_clean for column in table.columns):
         return True
-    return len(outputs) * n >= _LABEL_ROWS or len(outputs) >= _ROUND * _LABEL_ROUNDS
+    if len(outputs) < _ROUND:
+        return False
+    if all(table[name].labels is None or is_fixed(outputs, name) for name in table.names):
+        return len(table.names) > 1 or table.columns[0].labels is None or _has_many(outputs, n)
+    return _has_many(outputs, n)
 
 
-def _is_fixed(outputs: list[Output], name: str) -> bool:
-    first, *rest = (output.table[name] for output in outputs if name in output.table.names)
+def _has_many(outputs: list[Output], n: int) -> bool:
+    return len(outputs) * n >= _LABEL_ROWS or len(outputs) >= _LABEL_SETS
+
+
+def _columns(outputs: list[Output], name: str) -> list[Column]:
+    return [output.table[name] for output in outputs if name in output.table.names]
+
+
+def is_fixed(outputs: list[Output], name: str) -> bool:
+    first, *rest = _columns(outputs, name)
     return all(first.same_as(column) for column in rest)
 
 
-def find_responses(source: NumpySimulator, data: Table, theta: Parameters) -> tuple[Responses, int]:
-    """How the simulator's output lines up with the data, and the calls that it took to learn."""
+def needs_calls(data: Table) -> bool:
+    """Whether the simulator must be called to line its output up with these data."""
+    return any(data.names) or not data.columns[0].is_numeric
+
+
+def find_responses(
+    source: NumpySimulator, data: Table, theta: Parameters, is_example: bool
+) -> tuple[Responses, int]:
+    """How the simulator's output lines up with the data, and the calls that it took to learn.
+
+    If theta `is_example`, only its shapes mean anything.
+    """
+    is_boxed = theta.bounds is not None and theta.bounds.finite
     # With no theta to call it at, all the columns count as simulated. Names are still matched.
-    if (data.is_array and data.columns[0].is_numeric) or (
-        theta.bounds is None and is_traced(theta)
-    ):
+    if not needs_calls(data) or (not is_boxed and is_traced(theta)):
         return Responses.by_position(data), 0
-    outputs, spent = survey(source, theta, len(data), anywhere=theta.bounds is not None)
+    has_text = any(column.labels is not None for column in data.columns)
+    anywhere = is_boxed and (is_example or is_traced(theta) or has_text)
+    outputs, spent = sample_outputs(source, theta, len(data), anywhere)
     first, is_dict = outputs[0]
-    if first.is_array and (len(data.names) > 1 or first.columns[0].labels is None):
+    if first.is_array and (len(data.names) > 1 or _labels(outputs, first.names[0]) is None):
         return Responses.by_position(data, first.columns[0].values.shape), spent
+    context = []
     if first.is_array:
         names = dict(zip(data.names, first.names, strict=True))
     else:
         check_returned_names(first.names, data.names)
-        simulated = [name for name in first.names if not _is_context(outputs, name, data)]
-        names = {name: name for name in simulated or first.names}
+        context = [name for name in first.names if _is_handed_back(outputs, name, data)]
+        context = context if len(context) < len(first.names) else []
+        names = {name: name for name in first.names if name not in context}
     returned = {name: _labels(outputs, own) for name, own in names.items()}
-    if theta.bounds is None and any(returned.values()):
+    if not anywhere and any(returned.values()):
         raise ValueError(
-            "A simulator of labels needs `bounds`, over which its labels are collected."
+            "A simulator of labels needs finite `bounds`, over which its labels are collected."
         )
-    return Responses.by_name(data, returned, is_dict, is_named=not first.is_array), spent
+    responses = Responses.by_name(
+        data, returned, is_dict=is_dict, is_named=not first.is_array, handed_back=context
+    )
+    return responses, spent
 
 
-def _is_context(outputs: list[Output], name: str, data: Table) -> bool:
-    """A column that is handed back as it came, as by `frame.assign(y=...)`.
+def _is_handed_back(outputs: list[Output], name: str, data: Table) -> bool:
+    """Context that comes back as it went in, as from `frame.assign(y=...)`.
 
-    A column of one value does not count: that may be a rare event that has not yet happened.
+    Plain numbers never count: they may be a response that has not yet varied, and it does no harm
+    to rank them if they are not.
     """
     column = outputs[0].table[name]
-    varies = len(np.unique(column.values)) > 1
-    return varies and _is_fixed(outputs, name) and column.same_as(data[name])
+    return not column.is_clean and is_fixed(outputs, name) and column.same_as(data[name])
 
 
 def _labels(outputs: list[Output], name: str) -> tuple[str, ...] | None:
+    columns = _columns(outputs, name)
+    if any(column.is_time for column in columns):
+        raise TypeError(
+            f"The simulator returns times in column {name!r}. Simulate them as numbers, such as "
+            "days from a start, and convert the data alike."
+        )
+    if all(column.labels is None for column in columns):
+        return None
     counts: collections.Counter[str] = collections.Counter()
-    for column in (output.table[name] for output in outputs if name in output.table.names):
-        if column.is_time:
-            raise TypeError(
-                f"The simulator returns times in column {name!r}. Simulate them as numbers, such "
-                "as days from a start, and convert the data alike."
-            )
-        if column.labels is not None:
-            codes = column.values[~np.isnan(column.values)].astype(int)
-            counts.update(dict(zip(column.labels, np.bincount(codes).tolist(), strict=True)))
-    return tuple(sorted(label for label, _ in counts.most_common(_MOST_LABELS))) or None
+    for column in map(Column.as_labels, columns):
+        codes = column.values[np.isfinite(column.values)].astype(int)
+        counts.update(dict(zip(column.labels or (), np.bincount(codes).tolist(), strict=True)))
+    return tuple(sorted(label for label, _ in counts.most_common(_MOST_LABELS)))

@@ -92,10 +92,10 @@ def _match(output: Table, data: Table) -> Responses:
     if output.is_array:
         return Responses.by_position(data, output.columns[0].values.shape)
     check_returned_names(output.names, data.names)
-    # A column that is handed back as it came is context, as if it had not been returned.
-    names = [name for name in output.names if not output[name].same_as(data[name])]
-    for name in names:
-        if not output[name].is_numeric:
+    # Text, times and known holes cannot have been simulated: they are context, handed back.
+    names = [name for name in output.names if output[name].is_clean]
+    for name in output.names:
+        if not (output[name].is_numeric or output[name].same_as(data[name])):
             raise TypeError(
                 f"A JAX simulator cannot return text or times, as it does for {name!r}. Leave a "
                 "fixed column out, and simulate labels in NumPy, with `rj.from_numpy`."
@@ -126,7 +126,8 @@ def call(simulate: SimulatorLike, key: PRNGKeyArray, theta: PyTree, n: int) -> T
             raise TypeError(
                 "JAX cannot trace the simulator. If it is NumPy, SciPy or plain Python code, write "
                 "it as `fn(rng, theta, n)` and pass `rj.from_numpy(fn)`. In JAX, return a dict in "
-                f"place of a data frame. JAX said: {str(error).splitlines()[0]}"
+                "place of a data frame, and use a column's `.to_numpy()`. "
+                f"JAX said: {str(error).splitlines()[0]}"
             ) from None
         raise
     if any(old is not new for old, new in zip(counts, networks.rng_counts(theta), strict=False)):

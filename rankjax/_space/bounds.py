@@ -24,8 +24,8 @@ class Bounds(eqx.Module):
     names: tuple[str, ...] = eqx.field(static=True)  # in the user's order
     shapes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
     integers: frozenset[str] = eqx.field(static=True)
-    # A Python int stays one, so that it can set a shape. Any other number is an array.
-    fixed: dict[str, int | np.ndarray]
+    # Python numbers, so that they are exact and can set a shape.
+    fixed: dict[str, float]
     low: np.ndarray
     high: np.ndarray
     # The spacing of an integer parameter's values, and 0 for any other.
@@ -69,16 +69,13 @@ class Bounds(eqx.Module):
         step = jnp.where(whole, self.step, 1)
         return jnp.where(whole, origin + step * jnp.round((x - origin) / step), x)
 
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.high - self.low).all())
+
     def points(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Random points that owe nothing to the data. An open end reaches a few units."""
-        shares = rng.random((count, len(self.low)))
-        reach = -np.log(shares)
-        with np.errstate(invalid="ignore"):
-            points = np.select(
-                [np.isfinite(self.high - self.low), np.isfinite(self.low), np.isfinite(self.high)],
-                [self.low + shares * (self.high - self.low), self.low + reach, self.high - reach],
-                np.log(reach),
-            )
+        """Uniform in finite bounds."""
+        points = rng.uniform(self.low, self.high + self.step, (count, len(self.low)))
         whole = self.step > 0
         points[:, whole] -= (points - self.low)[:, whole] % self.step[whole]
         return np.clip(points, self.inner_low, self.inner_high)
@@ -92,11 +89,10 @@ def _is_number(bound: Any) -> bool:
     return isinstance(bound, numbers.Real) or (eqx.is_array(bound) and bound.shape == ())
 
 
-def _fixed(name: str, value: Any) -> int | np.ndarray:
+def _fixed(name: str, value: Any) -> float:
     if np.isnan(value):
         raise ValueError(f"`bounds` fixes {name!r} at NaN.")
-    number = np.asarray(value)
-    return number.item() if number.dtype.kind in "biu" else number.astype(float)
+    return np.asarray(value).item()
 
 
 def _ends(name: str, bound: Any) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A scalar function of theta: what an interval is for."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PyTree
 from .._core import compiled
 from .._core.callbacks import call_host
 from .._core.limits import unknown_name
-from .._core.program import Program
+from .._core.program import Program, derivative_rules
 from .parameters import Parameters
 
 Of = str | Callable[[PyTree], Any]
@@ -59,7 +59,7 @@ class Quantity:
                 lambda xs: np.array([self._value(theta, x) for x in xs], float),
                 lambda x: self._differences(theta, x),
             )
-        evaluate = compiled.bind(_values_and_gradients, program, theta)
+        evaluate = compiled.bind(_values_and_gradients, program, theta, derivative_rules(program))
 
         def both(xs: np.ndarray) -> list[np.ndarray]:
             padded = np.resize(xs, (-(-len(xs) // _BATCH), _BATCH, xs.shape[1]))
@@ -118,6 +118,6 @@ def named_quantities(theta: Parameters, derived: Mapping[str, Of] | None) -> dic
 
 
 def _values_and_gradients(
-    program: Program, theta: Parameters, xs: Float[Array, "batch p"]
+    program: Program, theta: Parameters, rules: Hashable, xs: Float[Array, "batch p"]
 ) -> tuple[Float[Array, " batch"], Float[Array, "batch p"]]:
     return jax.vmap(jax.value_and_grad(lambda x: program(theta, x)))(xs)

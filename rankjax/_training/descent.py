@@ -1,6 +1,7 @@
 """One step of any optax optimiser on the smoothed rank or the gap."""
 
 import functools
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -45,6 +46,7 @@ class Problem(eqx.Module):
     spsa: SPSA | None
     network: bool
     fresh_keys: bool
+    rules: Hashable  # see `derivative_rules`
 
     def _value(self, ranker: Ranker, x: Float[Array, " p"]) -> Float[Array, ""]:
         statistic = ranker.statistic

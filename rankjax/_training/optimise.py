@@ -7,6 +7,7 @@ import numpy as np
 import optax
 
 from .._core import keys
+from .._core.program import derivative_rules
 from .._ranking.ranker import Ranker
 from .._search.start import Sketch, default_starts
 from .._space.chart import Chart
@@ -30,7 +31,8 @@ def _network_optimizer(steps: int) -> optax.GradientTransformation:
 def _problem(ranker: Ranker, theta: Parameters, spsa: SPSA | None, **options: Any) -> Problem:
     if spsa is None and ranker.simulator.on_host and not ranker.statistic.guided:
         spsa = SPSA()
-    return Problem(ranker, theta, spsa=spsa, **options)
+    rules = derivative_rules(ranker) if spsa is None and not ranker.statistic.guided else ()
+    return Problem(ranker, theta, spsa=spsa, rules=rules, **options)
 
 
 def optimise_network(

@@ -216,3 +216,29 @@ def test_products_are_in_full_precision_unless_the_user_asks_for_less():
     assert {"HIGHEST" in line for line in precisions(precision="default")} == {False}
     with jax.default_matmul_precision("bfloat16"):
         assert {"HIGHEST" in line for line in precisions()} == {False}
+
+
+def test_a_changed_derivative_rule_gives_the_new_gradient():
+    def slope(factor):
+        rounded = jax.custom_jvp(lambda x: jnp.round(x))
+        rounded.defjvps(lambda tangent, value, x: factor * tangent)
+        statistic = rj.Statistic(lambda key, theta, x: rounded(theta["loc"]) * x.mean())
+        return jax.grad(quick_test(statistic=statistic).gap)(TRUTH)["loc"]
+
+    # The simulated mean adds -1 to the slope, whatever the rule.
+    assert slope(5.0) + 1 == pytest.approx(5 * (slope(1.0) + 1), rel=1e-4)
+
+
+def test_a_field_that_equinox_replaces_takes_effect():
+    def variables(test):
+        return test.reference_variables(TRUTH).tolist()
+
+    def make(factor, key):
+        return quick_test(simulate=eqx.Partial(scaled, jnp.array(factor)), key=key)
+
+    def scaled(factor, key, theta, n):
+        return factor * NORMAL(key, theta, n)
+
+    changes = (jnp.array(2.0), jax.random.key(5))
+    changed = eqx.tree_at(lambda t: (t.simulate.args[0], t.key), make(1.0, 0), changes)
+    assert variables(changed) == variables(make(2.0, 5)) != variables(make(1.0, 0))

@@ -1,6 +1,7 @@
 """Columns matched by name, fixed context, and labels."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -79,15 +80,17 @@ def test_columns_that_are_not_returned_are_context():
 
 
 def test_columns_that_are_handed_back_are_context_too():
+    frame = TRIAL.drop(columns="stamp").assign(site="A", unused=np.nan)
+
     def variables(keep):
         def simulate(rng, theta, n):
-            return TRIAL.assign(y=DESIGN @ theta["w"] + rng.normal(size=n))[keep]
+            return frame.assign(y=DESIGN @ theta["w"] + rng.normal(size=n))[keep]
 
         statistic = rj.Statistic(lambda key, theta, y: y.mean())
-        test = rj.RankTest(rj.from_numpy(simulate), TRIAL, SLOPES, key=0, statistic=statistic, m=20)
+        test = rj.RankTest(rj.from_numpy(simulate), frame, SLOPES, key=0, statistic=statistic, m=20)
         return test.reference_variables({"w": np.ones(3)}).tolist()
 
-    assert variables(list(TRIAL)) == variables(["y"])
+    assert variables(list(frame)) == variables(["y"])
 
 
 def colours(rng, theta, n):
@@ -140,3 +143,80 @@ def test_what_cannot_be_matched_is_named(wrap, data, returns, error, message):
     model = numpy_normal if wrap is rj.from_numpy else NORMAL
     with pytest.raises(error, match=message):
         rj.RankTest(wrap(lambda *args: returns(model(*args))), data, BOUNDS, key=0).rank(TRUTH)
+
+
+def test_a_returned_covariate_keeps_its_place():
+    frame = pd.DataFrame({"x": np.arange(50.0), "y": DATA})
+    simulate = rj.from_numpy(lambda *args: frame.assign(y=numpy_normal(*args))[["y", "x"]])
+    z = quick_test(frame, simulate=simulate, statistic=FIRST_COLUMN).reference_variables(TRUTH)
+    assert set(z.tolist()) == {24.5}
+
+
+@pytest.mark.parametrize("coding", [(0, 1), ("alive", "dead")], ids=["numbers", "text"])
+def test_a_response_that_has_not_yet_varied_is_never_ignored(coding):
+    dose = np.repeat([-1.0, 1.0], 25)
+
+    def simulate(rng, theta, n):
+        dead = rng.logistic(size=n) < theta["slope"] * dose
+        return {"dead": np.take(coding, dead), "weight": rng.normal(size=n)}
+
+    data = {"dead": np.take(coding, dose > 0), "weight": DATA}
+    statistic = rj.Statistic(
+        lambda key, theta, d: d["weight"].mean() * 0 + d.get("dead", dose) @ dose
+    )
+    test = quick_test(data, {"slope": (0, 1e4)}, rj.from_numpy(simulate), statistic=statistic)
+    if coding == (0, 1):
+        assert test.rank({"slope": 0.0}) == 200
+    else:
+        with pytest.raises(ValueError, match="now it differs"):
+            test.rank({"slope": 0.0})
+
+
+def test_context_reaches_your_functions_unrounded():
+    data = {"y": DATA, "time": 1.7e9 + np.arange(50), "group": np.arange(50) % 2}
+
+    def statistic(key, theta, d):
+        return jnp.array([0, 100])[d["group"]].max() + (d["time"][-1] - d["time"][0])
+
+    simulate = rj.from_numpy(lambda *args: {"y": numpy_normal(*args)})
+    test = quick_test(data, simulate=simulate, statistic=rj.Statistic(statistic))
+    assert test.reference_variables(TRUTH)[0] == 149
+    options = {"key": 0, "repeats": 50, "statistic": test.statistic, "m": 20}
+    assert rj.audit(simulate, TRUTH, 50, data=data, **options).dropped == 0
+
+
+def test_odd_context_columns_do_no_harm():
+    odd = {
+        "month": np.arange("2020-01", "2024-03", dtype="datetime64[M]"),
+        "zoned": pd.Series(pd.date_range("2020", periods=50, tz="UTC")),
+        "lists": pl.Series([[1], [1, 2]] * 25),
+        "struct": pl.Series([{"a": 1, "b": 2}] * 50),
+    }
+    statistic = rj.Statistic(lambda key, theta, d: jnp.abs(d["y"].mean() - theta["loc"]))
+    test = quick_test(odd | {"y": DATA}, BOUNDS, lambda *a: {"y": NORMAL(*a)}, statistic=statistic)
+    assert test.rank(TRUTH) == quick_test().rank(TRUTH)
+
+
+def test_labels_among_numbers_and_no_labels_at_all():
+    def capped(rng, theta, n):
+        return [x if x < 2 else "2+" for x in rng.poisson(theta["rate"], n).tolist()]
+
+    def ones(data, **options):
+        simulate, bounds = rj.from_numpy(capped), {"rate": (0, 3)}
+        test = quick_test(data, bounds, simulate, statistic=FIRST_COLUMN, **options)
+        return test.reference_variables({"rate": 0.1})
+
+    z = ones([0, 1, 1, "2+"])
+    assert z[0] == 0.5
+    assert z[1:].mean() == pytest.approx(0.09, abs=0.04)
+    np.testing.assert_array_equal(ones({"count": [None] * 4}, missing="simulated")[1:], z[1:])
+
+
+@pytest.mark.parametrize("high", [np.inf, 1e9])
+def test_a_simulator_that_works_only_near_the_theta_that_it_is_given(high):
+    def simulate(rng, theta, n):
+        return {"y": numpy_normal(rng, theta, n)} if 0.9 < theta["loc"] < 1.1 else None
+
+    statistic = rj.Statistic(lambda key, theta, d: d["y"].mean())
+    data, bounds = {"x": DATA, "y": DATA}, {"loc": (-5, high), "scale": 2.0}
+    assert quick_test(data, bounds, rj.from_numpy(simulate), statistic=statistic).accepts(TRUTH)

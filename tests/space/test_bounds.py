@@ -70,3 +70,15 @@ def test_a_numpy_simulator_states_a_constraint_by_failing(refusal):
     assert test.accepts(TRUTH) and test.failures(TRUTH) == 0
     broken = {"loc": DATA.mean(), "scale": 1.0}
     assert not test.accepts(broken) and test.failures(broken) == 199
+
+
+def test_a_fixed_number_arrives_exactly():
+    seen = set()
+
+    def simulate(rng, theta, n):
+        seen.add((theta["step"], theta["start"]))
+        return numpy_normal(rng, theta, n)
+
+    bounds = BOUNDS | {"step": 0.1, "start": 1700000050.0}
+    quick_test(bounds=bounds, simulate=rj.from_numpy(simulate)).rank(TRUTH)
+    assert seen == {(0.1, 1700000050.0)}
