@@ -1,6 +1,7 @@
 """The benchmark problems: a simulator, its truth, wide bounds, and a likelihood to compare."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import jax
@@ -15,27 +16,41 @@ from rankjax import models
 FIRST_DATA_KEY = 500_000
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Problem:
     simulate: Callable
     truth: dict
     bounds: dict
     n: int
-    log_likelihood: Callable | None = None  # in NumPy: (dict of floats, data) -> float
+    log_likelihood: Callable | None = None  # (theta, data) -> float
     # A parameter at the edge of the support gives the likelihood ratio a second degree of freedom.
     edge: bool = False
 
+    # Whether the likelihood is written in JAX, and so has a gradient.
+    in_jax: bool = False
+    # Fixed columns. The simulator then returns the column "y".
+    context: dict | None = None
+    # Real data, to use in place of simulated ones.
+    observed: np.ndarray | None = None
+
     def data(self, seed):
-        key = jax.random.key(FIRST_DATA_KEY + seed)
-        return np.asarray(_simulate(self.simulate, key, self.truth, self.n), float)
+        if self.observed is not None:
+            return np.asarray(self.observed, float)
+        # JAX would go on using the float32 copy of a compiled constant in a float64 likelihood.
+        draw = self.simulate if self.in_jax else functools.partial(_simulate, self.simulate)
+        drawn = draw(jax.random.key(FIRST_DATA_KEY + seed), self.truth, self.n)
+        return np.asarray(drawn if self.context is None else drawn["y"], float)
+
+    def table(self, seed):
+        return self.data(seed) if self.context is None else self.context | {"y": self.data(seed)}
 
     def test(self, seed, key=None, **options):
         key = seed if key is None else key
-        return rj.RankTest(self.simulate, self.data(seed), self.bounds, key=key, **options)
+        return rj.RankTest(self.simulate, self.table(seed), self.bounds, key=key, **options)
 
     def infer(self, seed, key=None, **options):
-        key, data = seed if key is None else key, self.data(seed)
-        return rj.infer(self.simulate, data, self.bounds, key=key, **options)
+        key = seed if key is None else key
+        return rj.infer(self.simulate, self.table(seed), self.bounds, key=key, **options)
 
 
 _simulate = jax.jit(lambda simulate, key, theta, n: simulate(key, theta, n), static_argnums=(0, 3))
