@@ -118,7 +118,7 @@ class RankTest(eqx.Module):
     @property
     def data(self) -> Float[Any, "n *row"]:
         """The observed values that are ranked, as one array."""
-        if rankers := self._rankers():
+        if not self.table.is_array and (rankers := self._rankers()):
             return rankers[0].data.values
         return self.table.side_by_side(self.table.names)
 

@@ -242,3 +242,4 @@ def test_a_field_that_equinox_replaces_takes_effect():
     changes = (jnp.array(2.0), jax.random.key(5))
     changed = eqx.tree_at(lambda t: (t.simulate.args[0], t.key), make(1.0, 0), changes)
     assert variables(changed) == variables(make(2.0, 5)) != variables(make(1.0, 0))
+    assert eqx.tree_at(lambda t: t.data, quick_test(), DATA + 9).rank(TRUTH) == 200
