@@ -9,7 +9,7 @@ import jax
 import jax.core
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
 Devices = tuple[Any, ...]
@@ -49,9 +49,9 @@ def mesh_of(devices: Devices) -> Mesh:
     return Mesh(np.array(devices), (AXIS,))
 
 
-def _whole_on(devices: Devices) -> jax.sharding.Sharding:
+def _whole_on(devices: Devices) -> Any:
     if len(devices) == 1:
-        return SingleDeviceSharding(devices[0])
+        return devices[0]
     return NamedSharding(mesh_of(devices), PartitionSpec())
 
 

@@ -223,7 +223,7 @@ def test_a_changed_derivative_rule_gives_the_new_gradient():
         rounded = jax.custom_jvp(lambda x: jnp.round(x))
         rounded.defjvps(lambda tangent, value, x: factor * tangent)
         statistic = rj.Statistic(lambda key, theta, x: rounded(theta["loc"]) * x.mean())
-        return jax.grad(quick_test(statistic=statistic).gap)(TRUTH)["loc"]
+        return float(jax.grad(quick_test(statistic=statistic).gap)(TRUTH)["loc"])
 
     # The simulated mean adds -1 to the slope, whatever the rule.
     assert slope(5.0) + 1 == pytest.approx(5 * (slope(1.0) + 1), rel=1e-4)
