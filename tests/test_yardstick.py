@@ -13,7 +13,7 @@ def test_a_regression_matches_its_closed_form():
     problem = structured_problems.linear(40, 3)
     design, y = structured_problems.design_and_truth(40, 3)[0], problem.data(0)
     centres, (squares,) = np.linalg.lstsq(design, y)[:2]
-    # The profile's deviance is n log(1 + (w - centre)² / (squares × variance)).
+    # The profile's deviance is n log(1 + (w - centre)² / (squares * variance)).
     variances = np.diag(np.linalg.inv(design.T @ design))
     arms = np.sqrt(np.expm1(stats.chi2.ppf(0.95, 1) / 40) * squares * variances)
     ends = likelihood.intervals(problem, y)[1][:3]
