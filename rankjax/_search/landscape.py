@@ -56,7 +56,8 @@ def _judge(
     # Counts can tie with the cut over a long stretch, all of which would look like the edge. The
     # p-value still tells how far that is, and its logarithm grows about as the variable does.
     at_edge = 1 - band.high[-1] / len(z)
-    excess = jnp.where(z[0] == cut, jnp.log(ranking.p_value()) / jnp.log(at_edge), excess)
+    tied = (z[0] == cut) & jnp.isfinite(cut)
+    excess = jnp.where(tied, jnp.log(ranking.p_value()) / jnp.log(at_edge), excess)
     excess = jnp.where(accepted, jnp.minimum(excess, 1), jnp.clip(excess, 1.001, FAR))
     return accepted, excess, jnp.nan_to_num(positive_or(cut, 1))
 
