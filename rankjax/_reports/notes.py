@@ -61,7 +61,7 @@ def _about_data(data: DataSet) -> list[str]:
         if response.labels is not None and (rows := np.nonzero(columns[response.name] < 0)[0]).size:
             notes.append(
                 f"In column {response.name or 0!r}, {len(rows)} of the labels (first in row "
-                f"{rows[0]}) are not among those that the simulator was seen to return, and were "
+                f"{rows[0]}) were rare or absent in the first simulations, and so were "
                 "pooled. Check their spelling."
             )
     return notes
