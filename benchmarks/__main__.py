@@ -9,6 +9,7 @@ ALL = [
     "scaling",
     "memory",
     "widths",
+    "structured",
     "missing",
     "coverage",
     "ends",

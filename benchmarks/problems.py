@@ -32,6 +32,8 @@ class Problem:
     context: dict | None = None
     # Real data, to use in place of simulated ones.
     observed: np.ndarray | None = None
+    # From a data set to the likelihood's widths, where they have a closed form.
+    widths: Callable | None = None
 
     def data(self, seed):
         if self.observed is not None:

@@ -10,6 +10,7 @@ import rankjax as rj
 from rankjax import models
 
 from .report import table
+from .structured_problems import STRUCTURED
 
 M, REPEATS = 20, 2000
 MODELS = {
@@ -45,14 +46,25 @@ def statistics(model):
 def main():
     cells = [(name, "default", None) for name in MODELS]
     cells += [(name, *s) for name in ("Gamma", "Poisson") for s in statistics(MODELS[name][0])]
+    # With bounds, so that the curves, the covariates and the network are learned.
+    cells += [(name, "default", None) for name in ("growth", "birthwt", "groups", "ma2")]
+    cells.append(("growth", "Score", rj.Score(STRUCTURED["growth"][0]().log_likelihood)))
     # Bonferroni: a correct library leaves the band somewhere in under 5% of runs.
     low, high = (
         stats.binom.ppf([0.025 / len(cells), 1 - 0.025 / len(cells)], REPEATS, 0.95) / REPEATS
     )
 
     def row(key, name, label, statistic):
-        model, theta, n = MODELS[name]
-        audit = rj.audit(model, theta, n, key=key, repeats=REPEATS, statistic=statistic, m=M)
+        options = {"key": key, "repeats": REPEATS, "statistic": statistic, "m": M}
+        if name in MODELS:
+            model, theta, n = MODELS[name]
+            audit = rj.audit(model, theta, n, **options)
+        else:
+            problem = STRUCTURED[name][0]()
+            n, data = problem.n, problem.table(0)
+            audit = rj.audit(
+                problem.simulate, problem.truth, n, problem.bounds, data=data, **options
+            )
         uniform = stats.chisquare(np.bincount(audit.ranks, minlength=M + 1)[1:]).pvalue
         inside = "yes" if low <= audit.coverage <= high else "NO"
         return name, n, label, f"{100 * audit.coverage:.2f}", inside, f"{uniform:.2f}"

@@ -35,6 +35,10 @@ def normal_result():
     return rj.infer(NORMAL, DATA, BOUNDS, key=0)
 
 
+def learned(test):
+    return test.ranker(test.parameters(test.bounds.example())).statistic.knowledge
+
+
 def uniformity(ranks, m):
     return stats.chisquare(np.bincount(ranks, minlength=m + 1)[1:]).pvalue
 

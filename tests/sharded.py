@@ -22,7 +22,7 @@ def ranks():
     import rankjax as rj
 
     model = rj.models.ARIMA(burn_in=5)
-    options = {"key": 0, "m": 41, "statistic": rj.Score(model.log_likelihood)}
+    options = {"key": 0, "m": 41, "statistic": rj.Score(model.log_likelihood, whiten=False)}
     test = rj.RankTest(model, DATA, BOUNDS, **options)
     return {
         "rank": int(test.rank(THETA)),
@@ -42,7 +42,11 @@ def verbs():
 
     model, bounds = rj.models.Normal(), {"loc": (-9, 9), "scale": (0.1, 9)}
     start = {"loc": 1.0, "scale": 2.0}
-    result = rj.infer(model, DATA, bounds, key=0, m=100)
+
+    def line(key, theta, n):
+        return model(key, theta, n) + theta["loc"] * np.linspace(-1, 1, n)
+
+    result = rj.infer(line, DATA, bounds, key=0, m=100)
     test = rj.RankTest(model, DATA, bounds, key=0, statistic=rj.MMD(), m=20)
     host = rj.from_numpy(lambda rng, theta, n: rng.normal(theta["loc"], theta["scale"], n))
     training = rj.RankTest(generate, DATA, key=0, statistic=rj.MMD(), m=4)

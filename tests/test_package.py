@@ -16,6 +16,7 @@ LAYERS = [
     ["_data", "_space"],
     ["kernels", "_simulators"],
     ["_features", "models"],
+    ["_learning"],
     ["_statistics"],
     ["_ranking"],
     ["_search"],

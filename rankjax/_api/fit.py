@@ -38,8 +38,8 @@ def fit(
 
     Args:
         optimizer: Any optax one. It steps in coordinates where 1 moves the simulations by about
-            their own spread, so `optax.adam(0.05)` suits a parameter of any size. A network (more
-            than 32 parameters) is stepped in its own weights.
+            their own spread, so `optax.adam(0.05)` suits a parameter of any size. A network (over
+            32 parameters, or 100 with bounds and a score) is stepped in its own weights.
         gradient: `SPSA()` replaces autodiff. It is also used where autodiff gives zero.
         objective: `"smoothed_rank"`, or `"gap"`.
         steps: The most steps from each start.
@@ -61,11 +61,11 @@ def fit(
     theta = starting_point(test, init)
     ranker = test.ranker(theta)
     moving = _moving(theta, trainable)
-    network = theta.size > limits.SEARCH_PARAMETERS
+    network = theta.size > limits.search_parameters(ranker.statistic.guided and bool(theta.bounds))
     if init is None and (trainable is not None or network):
         raise ValueError("A network, and `trainable`, need `init` for the values to start from.")
     band = Band.of(test.m, min(_LEVEL, 1 - 1 / test.m))
-    chart = None if network else Chart(theta, ranker.data.values, moving)
+    chart = None if network else Chart(theta, ranker.data.values, ranker.statistic.guided, moving)
     if (starts or 1) > 1 and (chart is None or not chart.closed.any()):
         raise ValueError("Several `starts` need finite bounds to be drawn from.")
     u = None if init is None or chart is None else chart.start

@@ -12,10 +12,11 @@ from .._core.limits import check_count
 from .._core.ranks import Band
 from .._data.checks import Missing
 from .._ranking.given import starting_point
-from .._ranking.rank_test import RankTest
+from .._ranking.rank_test import RankTest, chosen_statistic
 from .._reports.inference import Inference
 from .._reports.notes import write_notes
-from .._search.budget import affordable_size
+from .._search.budget import affordable_size, allowance
+from .._search.dependence import find_dependence
 from .._search.fit_check import check_fit
 from .._search.intervals import find_intervals
 from .._search.regions import cloud_region
@@ -58,12 +59,15 @@ def infer(
     True
     """
     began = time.perf_counter()
+    if budget is not None:
+        budget = check_count("budget", budget, 1)
+        # Nothing is simulated until the budget is known to be enough.
+        statistic = chosen_statistic(statistic, simulate).with_allowance(0)
     test = RankTest(simulate, data, bounds, key=key, statistic=statistic, m=m, missing=missing)
     Band.of(test.m, level)
     theta = starting_point(test, init)
     quantities = named_quantities(theta, derived)
     if budget is not None:
-        budget = check_count("budget", budget, 1)
         test = _within_budget(test, theta, 2 * len(quantities), level, budget, keep_m=m is not None)
     ranker = test.ranker(theta)
     band = Band.of(test.m, level)
@@ -74,11 +78,12 @@ def infer(
         list(quantities.values()),
         is_start=init is not None,
         forgive=True,
-        budget=(budget or np.inf) - ranker.simulator.spent,
+        budget=(budget or np.inf) - ranker.spent,
     ) as found:
         intervals = dict(zip(quantities, find_intervals(found, len(quantities)), strict=True))
         fit = check_fit(found, stated_lags(simulate))
-        notes = write_notes(found, intervals, fit.p_value)
+        dependence = find_dependence(found)
+        notes = write_notes(found, intervals, fit.p_value, dependence)
     land = found.land
     u = found.estimate.u
     return Inference(
@@ -90,8 +95,9 @@ def infer(
         level=band.attained,
         fit_p_value=fit.p_value,
         fit_excuse=fit.excuse,
+        dependent=dependence is not None,
         notes=notes,
-        simulations=ranker.simulator.spent + land.simulations + fit.simulations,
+        simulations=ranker.spent + land.simulations + fit.simulations,
         seconds=time.perf_counter() - began,
         test=test,
         searched=None if budget is None else cloud_region(land, band),
@@ -102,9 +108,12 @@ def _within_budget(
     test: RankTest, theta: Parameters, ends: int, level: float, budget: int, keep_m: bool
 ) -> RankTest:
     """The largest version of the test that the search can afford."""
-    m, pilot = affordable_size(test.ranker(theta), ends, level, budget, keep_m)
+    ranker = test.ranker(theta)
+    allowed = allowance(ranker, ends, level, budget, keep_m)
+    ranker = ranker.varied(statistic=ranker.statistic.with_allowance(allowed)).informed(theta)
+    m, pilot = affordable_size(ranker, ends, level, budget, keep_m)
     return test.changed(
-        lambda ranker: ranker.varied(m=m, statistic=ranker.statistic.with_pilot(pilot)),
+        lambda _: ranker.varied(m=m, statistic=ranker.statistic.with_pilot(pilot)),
         m=m,
-        statistic=test.statistic.with_pilot(pilot),
+        statistic=test.statistic.with_allowance(allowed).with_pilot(pilot),
     )

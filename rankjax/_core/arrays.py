@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -44,9 +45,18 @@ def tangent_only(x: Array) -> Array:
 tangent_only.defjvp(lambda primals, tangents: (jnp.zeros_like(primals[0]), tangents[0]))
 
 
-def dot(a: Array, b: Array) -> Array:
-    """A matrix product in full precision; GPUs default to TF32."""
+def dot(a: Any, b: Any) -> Any:
+    """A matrix product in full precision; GPUs default to TF32. NumPy's arrays stay NumPy's."""
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return a @ b
     return jnp.matmul(a, b, precision="highest")
+
+
+def shared_quantile(z: Float[Array, " m"], usable: Bool[Array, " m"], share: float) -> Array:
+    """A quantile of the finite, usable values, or 0 if there are none."""
+    usable = usable & jnp.isfinite(z)
+    ordered = sort(jnp.where(usable, z, jnp.nan))
+    return jnp.nan_to_num(ordered[(share * jnp.maximum(usable.sum() - 1, 0)).astype(int)])
 
 
 def safe_sqrt(x: Array) -> Array:

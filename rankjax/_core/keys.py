@@ -24,6 +24,7 @@ class Stream(enum.IntEnum):
     AUDIT_TEST = 0xD3A2646C
     PLOT = 0xFD7046C5
     THEORY = 0xB55A4F09
+    TABLE = 0xC3A5C85C
 
 
 def as_key(key: KeyLike) -> PRNGKeyArray:

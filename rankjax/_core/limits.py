@@ -12,13 +12,19 @@ from .arrays import float_dtype
 GRID_POINTS = 10**8
 DATA_SETS = 10**6
 DATA_VALUES = 10**8
-# Searches keep dense matrices in the parameters, and need some p² evaluations.
-SEARCH_PARAMETERS = 32
+# A search with no score to guide it needs some p² evaluations.
+_UNGUIDED_PARAMETERS = 32
+# With one it needs some p, each with 2p differences.
+GUIDED_PARAMETERS = 100
 WHITENED_SCORE_PARAMETERS = 500
 # The default statistic factorises the covariance of the columns, or of the summary.
 SCORE_COLUMNS = 2000
 # Kernel evaluations in one exact MMD rank: about an hour on one core.
 EXACT_KERNEL_PAIRS = 10**13
+
+
+def search_parameters(guided: bool) -> int:
+    return GUIDED_PARAMETERS if guided else _UNGUIDED_PARAMETERS
 
 
 def check_limit(what: str, value: int, limit: int, cure: str) -> None:

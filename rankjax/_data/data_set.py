@@ -19,6 +19,8 @@ from .table import Column, Table, Values
 # A fixed text column gets an indicator for each label up to this many, as a treatment would.
 # With more, such as names or dates in text, it gets the labels' order.
 _MOST_INDICATORS = 32
+# A column with more distinct values than this share of the rows does not group them.
+_MOST_GROUPS_PER_ROW = 0.75
 
 
 class Layout(eqx.Module):
@@ -34,12 +36,22 @@ class Layout(eqx.Module):
     mask: Bool[Array, "n *row"] | None
     # The fixed columns, as standardised numbers.
     context: Float[Array, "n fixed"]
+    # For each fixed column whose values repeat, as a group's labels do: the values' numbers.
+    _labels: Uncompared[dict[str, np.ndarray]] = eqx.field(static=True)
     # The simulated columns; and for users' functions that get a dict, the numeric fixed ones.
     _columns: Uncompared[tuple[Responses, dict[str, Values]]] = eqx.field(static=True)
 
     @property
     def columns(self) -> int:
         return math.prod(self.shape[1:])
+
+    @property
+    def cells(self) -> int:
+        return math.prod(self.shape)
+
+    def labels(self) -> dict[str, np.ndarray]:
+        """The ways in which the fixed columns group the rows. Not for compiled code."""
+        return self._labels.value
 
     @property
     def responses(self) -> Responses:
@@ -108,9 +120,19 @@ class DataSet(eqx.Module):
             missing,
             mask,
             keep(_covariates([table[name] for name in fixed], len(table))),
+            Uncompared(_labels({name: table[name] for name in fixed})),
             Uncompared((responses, given)),
         )
         return cls(keep(values), layout)
+
+
+def _labels(columns: dict[str, Column]) -> dict[str, np.ndarray]:
+    codes = {
+        name: np.unique(column.values, return_inverse=True)[1]
+        for name, column in columns.items()
+        if column.values.ndim == 1 and not is_traced(column.values)
+    }
+    return {name: x for name, x in codes.items() if 0 < x.max() < _MOST_GROUPS_PER_ROW * len(x)}
 
 
 def _covariates(columns: list[Column], n: int) -> Any:

@@ -9,7 +9,9 @@ from jaxtyping import Float
 from .._data.checks import Missing
 
 # Beyond this many columns there are no knots, and products only of neighbours and with the last.
-_NARROW = 12
+NARROW = 12
+_ROWS_PER_SLOPE = 4
+_MOST_SLOPES = 64
 # Only a few of the rows may be filled, and finer steps would then count rare events.
 _STEPS_WITH_SIMULATED_HOLES = 5
 
@@ -37,7 +39,7 @@ class Design(NamedTuple):
     @property
     def steps(self) -> int:
         """Per column. More resolve finer shapes; fewer leave less noise in the direction."""
-        if self.columns > _NARROW:
+        if self.columns > NARROW:
             return 0
         if self.rows <= 2:
             return 2
@@ -58,6 +60,12 @@ class Design(NamedTuple):
         return 8 if self.degree == 4 and not self.lags else self.degree
 
     @property
+    def regresses(self) -> bool:
+        """Whether each data set gets its own regression of the last column on the others."""
+        has_rows = self.rows >= _ROWS_PER_SLOPE * self.width
+        return self.degree == 1 and 1 < self.width <= _MOST_SLOPES and has_rows and not self.missing
+
+    @property
     def pairs(self) -> np.ndarray:
         """(earlier, current) columns whose product is a feature."""
         first = self.width - self.columns
@@ -66,7 +74,7 @@ class Design(NamedTuple):
             (i, j)
             for j in range(first, self.width)
             for i in range(j)
-            if self.width - self.context <= _NARROW
+            if self.width - self.context <= NARROW
             or i < self.context
             or j - i <= 2
             or j == last

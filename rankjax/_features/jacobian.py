@@ -5,6 +5,7 @@ each parameter's step is tuned until the whitened mean moves by about 1.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,10 +20,14 @@ BLOCKS = 8
 _TUNING_ROUNDS = 4
 _FIRST_STEP = 1e-3  # of the bounds' range
 _MOST_GROWTH, _MOST_SHRINKAGE = 40.0, 2000.0  # in one round
-# Where common keys leave much noise, as with rejection samplers, a longer step keeps the
-# Jacobian's relative error near this.
-_TOLERATED_NOISE = 0.12
-_LONGEST_MOVE = 2.5
+
+
+class Stride(NamedTuple):
+    """Where common keys leave much noise, as with counts, a step moves the mean by more than 1."""
+
+    # It grows until the Jacobian's relative error is this, or the move is the longest.
+    tolerated_noise: float = 0.12
+    longest: float = 2.5
 
 
 def simulations_needed(pilot: int, parameters: int) -> int:
@@ -49,18 +54,19 @@ def jacobian(
     at_theta: Float[Array, "sets k"],
     theta: Parameters,
     values: int,
+    stride: Stride = Stride(),  # noqa: B008
 ) -> Float[Array, "p k"]:
     """`features` is roughly whitened, NaN for a failed data set, and `at_theta` on the pilot."""
     x = theta.vector()
     size = len(pilot) // BLOCKS
     first, least, greatest = _step_limits(theta)
 
-    def differences(block: Array, step: Array) -> tuple[Array, Array]:
+    def differences(block: Array, step: Array) -> tuple[Array, Array, Array]:
         points = x + jnp.stack([jnp.diag(step), -jnp.diag(step)])
         points = points if theta.bounds is None else theta.bounds.clip(points)
         offsets = jnp.diagonal(points - x, axis1=1, axis2=2)
 
-        def one(seed: Seed, centre: Array) -> tuple[Array, Array]:
+        def one(seed: Seed, centre: Array) -> tuple[Array, Array, Array]:
             moved = jax.vmap(lambda point: features(pilot.draw(seed, theta.at(point))))(
                 points.reshape(-1, len(x))
             ).reshape(2, len(x), -1)
@@ -69,15 +75,19 @@ def jacobian(
             moved = jnp.where(finite[..., None], moved, centre)
             usable = finite.all(0) | jnp.isfinite(centre).all()
             rise = jnp.where(usable[:, None], moved[0] - moved[1], 0)
-            return rise, jnp.where(usable, jnp.abs(offsets * finite).sum(0), 0)
+            both = finite.all(0) & (offsets != 0).all(0)
+            bend = jnp.where(both[:, None], jnp.nan_to_num(moved.mean(0) - centre), 0)
+            return rise, bend, jnp.where(usable, jnp.abs(offsets * finite).sum(0), 0)
 
         members = block * size + jnp.arange(size)
         return pilot[members].map(one, at_theta[members], values=2 * len(x) * values)
 
     def run(step: Array, turn: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
         block, tuning = turn
-        rise, span = differences(block, step)
-        tuned = jnp.clip(step * _change(rise, span, step, len(pilot)), least, greatest)
+        rise, bend, span = differences(block, step)
+        tuned = jnp.clip(
+            step * _change(rise, bend, span, step, len(pilot), stride), least, greatest
+        )
         return jnp.where(tuning, tuned, step), (rise.sum(0), span.sum(0))
 
     turns = jnp.arange(-_TUNING_ROUNDS, BLOCKS)
@@ -85,15 +95,26 @@ def jacobian(
     return rises[_TUNING_ROUNDS:].sum(0) / positive_or(spans[_TUNING_ROUNDS:].sum(0), 1)[:, None]
 
 
-def _change(
-    rise: Float[Array, "sets p k"], span: Float[Array, "sets p"], step: Array, pilot: int
-) -> Float[Array, " p"]:
-    """The factor that takes each step to its target."""
-    moves = rise * (step / positive_or(span.mean(0), 1))[:, None]
+def _mean_length(moves: Float[Array, "sets p k"]) -> tuple[Array, Array]:
+    """The length of the mean, less what noise adds to it; and one set's squared noise."""
     noise = jnp.sum(moves.var(0), axis=-1) * len(moves) / max(len(moves) - 1, 1)
     squared = jnp.sum(moves.mean(0) ** 2, axis=-1)
-    distance = safe_sqrt(jnp.maximum(squared - noise / len(moves), squared / 4))
-    target = jnp.clip(safe_sqrt(noise / pilot) / _TOLERATED_NOISE, 1, _LONGEST_MOVE)
+    return safe_sqrt(jnp.maximum(squared - noise / len(moves), squared / 4)), noise
+
+
+def _change(
+    rise: Float[Array, "sets p k"],
+    bend: Float[Array, "sets p k"],
+    span: Float[Array, "sets p"],
+    step: Array,
+    pilot: int,
+    stride: Stride,
+) -> Float[Array, " p"]:
+    """The factor that takes each step to its target."""
+    distance, noise = _mean_length(rise * (step / positive_or(span.mean(0), 1))[:, None])
+    # A step that clears a narrow peak on both sides shows no rise at all.
+    distance = jnp.maximum(distance, _mean_length(bend)[0])
+    target = jnp.clip(safe_sqrt(noise / pilot) / stride.tolerated_noise, 1, stride.longest)
     ratio = jnp.maximum(distance / target, 1 / _MOST_GROWTH)
     # Bounded features saturate, so a long move understates how much too long the step is.
     change = jnp.maximum(jax.lax.rsqrt(1 + (ratio / 4) ** 2) / ratio, 1 / _MOST_SHRINKAGE)

@@ -15,6 +15,9 @@ from .scales import FARTHEST, SQUASH, centre_and_scale, step, without_holes
 _REGRESSION_RIDGE = 1e-5
 # Rows with holes would bias the regression, so they count only where there are no others.
 _INCOMPLETE_WEIGHT = 1e-3
+_LINE_ROUNDS = 2
+# In units of rounding. A column that the others determine must not have its rounding for noise.
+_LEAST_NOISE = 100
 
 
 class Residual(NamedTuple):
@@ -26,6 +29,32 @@ class Residual(NamedTuple):
     holes: Bool[Array, "width rows"]
 
 
+class Line(NamedTuple):
+    """The last column's error about its linear regression, at a scale of 1.
+
+    It comes before the polynomials, whose ridge would swamp noise that is very small.
+    """
+
+    slopes: Float[Array, " width-1"]
+    scale: Float[Array, ""]
+
+    @classmethod
+    def of(cls, z: Float[Array, "width rows"], weights: Float[Array, " rows"]) -> "Line":
+        z = z - dot(z, weights)[:, None]
+        covariance = dot(z[:-1] * weights, z[:-1].T)
+        white = whitener(covariance + jnp.diag(_REGRESSION_RIDGE * (1 + jnp.diag(covariance))))
+        slopes = jnp.zeros(len(z) - 1)
+        # Each round takes out the ridge's bias in the last.
+        for _ in range(_LINE_ROUNDS):
+            errors = z[-1] - dot(slopes, z[:-1])
+            slopes += dot(dot(white, dot(z[:-1], errors * weights)), white)
+        variance = dot((z[-1] - dot(slopes, z[:-1])) ** 2, weights)
+        return cls(slopes, jnp.sqrt(variance + (_LEAST_NOISE * jnp.finfo(z.dtype).eps) ** 2))
+
+    def __call__(self, z: Float[Array, "width rows"]) -> Float[Array, " rows"]:
+        return jnp.clip((z[-1] - dot(self.slopes, z[:-1])) / self.scale, -FARTHEST, FARTHEST)
+
+
 class Residuals(eqx.Module):
     """Standardises each column, and takes out its regression on the columns before it."""
 
@@ -35,10 +64,11 @@ class Residuals(eqx.Module):
     scale: Float[Array, "width 1"]
     mean: Float[Array, "terms 1"] | None
     white: Float[Array, "terms terms"] | None
+    line: Line | None
 
     def __init__(self, design: Design, rows: Float[Array, "width rows"], fixed: Array) -> None:
         self.design = design
-        self.order = self.mean = self.white = None
+        self.order = self.mean = self.white = self.line = None
         if design.columns > 1:
             # Fixed covariates go first: a response is regressed on them, whatever the layout.
             # Then come the most complete columns, so that few rows lack a predictor.
@@ -55,9 +85,10 @@ class Residuals(eqx.Module):
             if design.missing:
                 weights *= jnp.where(holes.any(0), _INCOMPLETE_WEIGHT, 1)
             weights /= weights.sum()
+            self.line = Line.of(z, weights)
             terms = self._terms(z)
-            self.mean = dot(terms, weights)[:, None]
-            covariance = dot((terms - self.mean) * weights, (terms - self.mean).T)
+            self.mean = mean = dot(terms, weights)[:, None]
+            covariance = dot((terms - mean) * weights, (terms - mean).T)
             ridge = _REGRESSION_RIDGE * math.sqrt(len(terms)) * (1 + jnp.diag(covariance))
             self.white = whitener(covariance + jnp.diag(ridge))
 
@@ -73,7 +104,8 @@ class Residuals(eqx.Module):
         while len(series) <= self.design.regression_degree:
             series.append(2 * t * series[-1] - series[-2])
         earlier = jnp.stack([z[:-1], *series[2:]], axis=1).reshape(-1, z.shape[1])
-        return jnp.concatenate([earlier, z[-1:]])
+        assert self.line is not None
+        return jnp.concatenate([earlier, self.line(z)[None]])
 
     def __call__(self, rows: Float[Array, "width rows"]) -> Residual:
         design = self.design

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._core.arrays import positive_or, quantiles
+from .._core.arrays import dot, positive_or, quantiles, whitener
 from .design import Design, lagged
 from .residuals import Residual, Residuals
 from .scales import FARTHEST, squash, step, without_holes
@@ -24,6 +24,19 @@ _FIT_ROWS_PER_COLUMN = 16
 _EXTRAS_SQUASH = 10.0
 # With fewer rows, a data set's own spread is too noisy to divide by.
 _ROWS_TO_SCALE = 8
+_OWN_RIDGE = 1e-3
+
+
+def _own_regression(predictors: Float[Array, "k rows"], response: Array) -> Float[Array, "k rows"]:
+    """Terms whose means are a data set's own slopes, over its own noise.
+
+    Plain products would mix the slopes, as far as these predictors happen to correlate.
+    """
+    rows = len(response)
+    white = whitener(dot(predictors, predictors.T) / rows + _OWN_RIDGE * jnp.eye(len(predictors)))
+    weights = dot(dot(white.T, white), predictors)
+    left = response - dot(dot(weights, response) / rows, predictors)
+    return weights * response * jax.lax.rsqrt(left.var() + _OWN_RIDGE)
 
 
 class RowFeatures(eqx.Module):
@@ -104,7 +117,12 @@ class RowFeatures(eqx.Module):
                 # keeps its power where theta's series wander more than the data's.
                 predictors = predictors - predictors.mean(-1, keepdims=True)
                 predictors *= jax.lax.rsqrt(jnp.mean(predictors**2, -1) + 1e-3)[..., None]
-            terms.append(seen(predictors[earlier] * responses[:, None], earlier))
+            products = predictors[earlier] * responses[:, None]
+            if design.regresses:
+                # The pairs with the last column come last.
+                own = _own_regression(predictors[:, 0], responses[-1])
+                products = products.at[-len(own) :, 0].set(own)
+            terms.append(seen(products, earlier))
             if design.degree > 1:
                 terms.append(seen(predictors[earlier, 0] * (responses**2 - 1), earlier, later))
         if design.missing:

@@ -23,9 +23,6 @@ class SummaryFeatures(eqx.Module):
         values = repeat_finite(jax.vmap(summary)(pilot)).T
         self.centre, self.scale = (x[:, 0] for x in centre_and_scale(values))
 
-    def rows(self, data_set: Array, stride: int) -> Float[Array, "k 1"]:
-        return self(data_set)[:, None]
-
     def __call__(self, data_set: Array) -> Float[Array, " k"]:
         z = (self.summary(data_set) - self.centre) / self.scale
         return SQUASH * jnp.arcsinh(z / SQUASH)

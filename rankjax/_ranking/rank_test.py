@@ -81,13 +81,7 @@ class RankTest(eqx.Module):
     ) -> None:
         check_simulator(simulate)
         check_missing(missing)
-        if statistic is None:
-            statistic = SimulatedScore(lags=stated_lags(simulate))
-        if not isinstance(statistic, AbstractStatistic):
-            raise TypeError(
-                f"`statistic` must be one such as `rj.MMD()`, not {statistic!r}. "
-                "Wrap your own function in `rj.Statistic`."
-            )
+        statistic = chosen_statistic(statistic, simulate)
         self.simulate = simulate
         self.table = read_table(data)
         check_size(self.table)
@@ -217,6 +211,17 @@ class RankTest(eqx.Module):
         return self.ranker(parameters).run(fn, parameters)
 
 
+def chosen_statistic(statistic: Any, simulate: SimulatorLike) -> AbstractStatistic:
+    if statistic is None:
+        return SimulatedScore(lags=stated_lags(simulate))
+    if not isinstance(statistic, AbstractStatistic):
+        raise TypeError(
+            f"`statistic` must be one such as `rj.MMD()`, not {statistic!r}. "
+            "Wrap your own function in `rj.Statistic`."
+        )
+    return statistic
+
+
 def _listed(ranker: Ranker | None) -> list[Ranker]:
     return [] if ranker is None else [ranker]
 
@@ -226,7 +231,7 @@ def _trace(test: RankTest, theta: Parameters, is_example: bool = False) -> Ranke
     statistic = test.statistic.traced(theta, data.layout)
     ranker = Ranker(simulator, data, statistic, test.key, test.m, shapes_of(theta))
     statistic.check(ranker.sizes)
-    return ranker
+    return ranker.informed(theta)
 
 
 def _build(test: RankTest) -> Ranker | None:

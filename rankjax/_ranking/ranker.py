@@ -46,14 +46,16 @@ class Ranker(eqx.Module):
 
     @property
     def sizes(self) -> Sizes:
-        layout = self.data.layout
-        return Sizes(
-            layout.shape, self.example.size, self.m, layout.context.shape[1], layout.missing
-        )
+        return Sizes.of(self.data.layout, self.example.size, self.m)
 
     @property
     def simulations_per_rank(self) -> int:
         return self.m + self.statistic.cost(self.sizes).simulations
+
+    @property
+    def spent(self) -> int:
+        """The data sets that were simulated before any rank."""
+        return self.simulator.spent + self.statistic.knowledge.simulations
 
     def place(self, theta: Parameters) -> devices.Devices:
         """Where the user put theta, the data or the simulator's arrays, if anywhere."""
@@ -63,7 +65,7 @@ class Ranker(eqx.Module):
         if self.kept is not None:
             return self.kept
         m = self.m
-        pilot = self.statistic.cost(self.sizes).pilot
+        pilot = self.statistic.cost(self.sizes).seeds
         # Four interleaved streams, so that a larger m or pilot only adds to a smaller one's draws.
         drawn = jax.random.split(keys.stream(self.key, keys.Stream.TEST), 4 * max(m, pilot))
         seeds, pilot_seeds, statistic_keys, priorities = drawn.reshape(-1, 4).T
@@ -76,6 +78,11 @@ class Ranker(eqx.Module):
     def varied(self, **changes: Any) -> "Ranker":
         """With another key, m or statistic, and so with other draws."""
         return replace(self, kept=None, **changes)
+
+    def informed(self, theta: Parameters) -> "Ranker":
+        """With what its statistic learns over the bounds of `theta`."""
+        layout = self.data.layout
+        return self.varied(statistic=self.statistic.informed(self.simulator, layout, theta))
 
     def with_values(self, values: Array) -> "Ranker":
         """With other observed values in the same layout."""

@@ -54,7 +54,9 @@ def _draw_data(figure: Any, ranker: Ranker, theta: Parameters) -> Axes:
     observed = np.asarray(ranker.data.values).reshape(layout.shape[0], -1)
     simulated = np.asarray(ranker.run(_simulate, theta))
     simulated = simulated[layout.usable(simulated)].reshape(-1, *observed.shape)
-    series = bool(ranker.statistic.lags_seen) or len(observed) == 1
+    structure = ranker.statistic.knowledge.structure
+    is_panel = structure is not None and structure.ages is not None
+    series = (bool(ranker.statistic.lags_seen) and not is_panel) or len(observed) == 1
     titles = layout.responses.titles()
     names = [title or f"column {j}" for j, title in enumerate(titles)]
     if len(observed) == 1 or titles == [""]:

@@ -27,6 +27,8 @@ class Inference:
         level: The level attained by each interval singly.
         fit_p_value: Small if the model cannot produce the data. It is taken at the estimate, so it
             is approximate. `None` where the fit was not tested, and `fit_excuse` then says why.
+        dependent: Whether the rows depend on each other where the model's do not. That is misfit
+            too, of a kind that `fit_p_value` does not see.
         notes: Statements about misfit, assumptions, bounds, wide intervals and failed simulations.
         simulations: How many data sets were simulated.
         test: The test behind it all, for `region`, `interval` and the rest.
@@ -38,6 +40,7 @@ class Inference:
     level: float
     fit_p_value: float | None
     fit_excuse: str
+    dependent: bool
     notes: list[str]
     simulations: int
     seconds: float
@@ -66,6 +69,8 @@ class Inference:
             verdict = "no sign of misfit"
             if self.fit_p_value <= MISFIT_LEVEL:
                 verdict = "the model does not fit"
+            elif self.dependent:
+                verdict = "for the rows taken one by one"
             elif self.test.statistic.sees_misfit and self.test.m < 1 / MISFIT_LEVEL:
                 verdict = "but m is too small to show misfit"
             fit = f"Fit: p = {self.fit_p_value:.2g} (approximate), {verdict}."

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._data.data_set import DataSet
+from .._search.dependence import Dependence
 from .._search.intervals import Interval
 from .._search.landscape import Probe
 from .._search.survey import Survey
@@ -10,6 +11,7 @@ from .._search.survey import Survey
 MISFIT_LEVEL = 0.05
 # A parameter whose variance the others inflate this much is not determined on its own.
 _RIDGE_INFLATION = 50
+_FILLED_SHARE = 0.9
 
 
 def _listed(names: list[str]) -> str:
@@ -28,6 +30,17 @@ def _trading_off(found: Survey, intervals: dict[str, Interval]) -> list[str]:
     tangled = np.asarray(inflation) > _RIDGE_INFLATION
     ridge = [names[j] for j in chart.theta.display_order() if tangled[j]]
     return ridge if len(ridge) > 1 and any(intervals[name].at_bound for name in ridge) else []
+
+
+def _unseen(found: Survey, intervals: dict[str, Interval]) -> list[str]:
+    """The parameters whose intervals fill their bounds."""
+    chart = found.land.chart
+    names = chart.theta.names()
+    shares = {
+        names[j]: intervals[names[j]].width / (chart.high[j] - chart.low[j])
+        for j in chart.theta.display_order()
+    }
+    return [name for name, share in shares.items() if share >= _FILLED_SHARE]
 
 
 def _describe(found: Survey, probe: Probe) -> str:
@@ -68,7 +81,10 @@ def _about_data(data: DataSet) -> list[str]:
 
 
 def write_notes(
-    found: Survey, intervals: dict[str, Interval], fit_p_value: float | None
+    found: Survey,
+    intervals: dict[str, Interval],
+    fit_p_value: float | None,
+    dependence: Dependence | None,
 ) -> list[str]:
     land = found.land
     notes = []
@@ -82,6 +98,14 @@ def write_notes(
                 else "With this statistic misfit narrows intervals; with the default it does not."
             )
         )
+    if dependence is not None:
+        which = "Neighbouring rows"
+        if dependence.label is not None:
+            which = f"Rows with the same {dependence.label!r}"
+        notes.append(
+            f"{which} depend on each other in these data, and the model's rows do not. No coverage "
+            "is promised, and the intervals may be far too narrow. Simulate that dependence."
+        )
     if empty := [name for name, interval in intervals.items() if interval.empty]:
         notes.append(f"No value of {_listed(empty)} within the bounds agrees with the data.")
     names = land.chart.theta.names()
@@ -91,20 +115,26 @@ def write_notes(
         )
     if ridge := _trading_off(found, intervals):
         notes.append(
-            f"The data determine only a combination of {_listed(ridge)}, so their intervals are "
-            "wide. Ask for that combination with `derived`."
+            f"The statistic pins down only a combination of {_listed(ridge)}, so their intervals "
+            "are wide. Ask for that combination with `derived`."
         )
     elif pieces := _other_pieces(found):
         notes.append(
             f"The model also fits in a separate place ({_describe(found, pieces[0])}), as when "
             "labels can swap. The intervals span all the pieces, so they are wide."
         )
+    elif unseen := _unseen(found, intervals):
+        notes.append(
+            f"The statistic has little to say about {_listed(unseen)}: it accepts nearly all of "
+            "the range. It may be missing what the parameter does. If you know what that is, give "
+            "`rj.SimulatedScore` a `summary` that shows it."
+        )
     if open_ended := [names[j] for j in np.flatnonzero(~land.chart.closed)]:
         notes.append(
             f"For {_listed(open_ended)}, with open bounds, only pieces near `init` were sought."
         )
     if met := [name for name, interval in intervals.items() if interval.at_bound]:
-        notes.append(f"* A bound, not the data, sets this end of the interval for {_listed(met)}.")
+        notes.append(f"* A bound, not the test, sets this end of the interval for {_listed(met)}.")
     if any(interval.approximate for interval in intervals.values()):
         notes.append("~ This end is approximate: the budget ran out, and a local model placed it.")
     notes += _about_data(land.ranker.data)

@@ -11,17 +11,20 @@ import numpy as np
 from .landscape import Landscape, Probe, Target
 from .surrogate import Proposal, Surrogate, forward_step, propose
 
-# A climb ends when no point promises this share of the distance from the centre to the end.
-_TOLERANCE = 0.0015
-# The end is then moved out by this share of that distance; more if a budget stopped the climb.
-_OUTWARD = 0.012
+# An end is moved out by this share of its distance from the centre; more if a budget stopped it.
+_OUTWARD = 0.02
 _OUTWARD_IF_CUT_SHORT = 0.04
 _MOST_FOR_ROUGHNESS = 0.04
-_PATIENCE = 20
-_PATIENCE_PER_PARAMETER = 15
+# So only points beyond that are worth trying. A climb ends when none promises this share more.
+_TOLERANCE = 0.0015
+_MARGIN = 0.75
+# It also ends after so many tries in a row that gain little, and so many more for each parameter.
+_PATIENCE = (12, 2)
+_UNGUIDED_PATIENCE = (20, 15)
 _LONGEST_CLIMB = 1500
 # Beyond an end, keep looking while the excess stays below this.
 _HOPEFUL = 2.2
+_MOST_DIPS = 20
 # Above the first excess a step is corrected; above the second, later steps are shortened.
 _ASTRAY = 1.3
 _LOST = 6.0
@@ -38,6 +41,16 @@ class End(NamedTuple):
 
 def negated(target: Target) -> Target:
     return Target(target.row, lambda us: -target.values(us), lambda u: -target.gradient(u))
+
+
+def _patience(land: Landscape) -> int:
+    least, each = _PATIENCE if land.guided else _UNGUIDED_PATIENCE
+    return least + each * land.chart.size
+
+
+def _outward(roughness: float) -> float:
+    """Counts make the edge ragged, with specks of accepted points just beyond it."""
+    return _OUTWARD + min(roughness, _MOST_FOR_ROUGHNESS)
 
 
 class Climber:
@@ -92,10 +105,9 @@ class Climber:
                 break
         return probe
 
-    def _propose(self, top: Probe, trust: float) -> Proposal:
+    def _propose(self, top: Probe, trust: float, scale: float) -> Proposal:
         land = self.land
         row = self.target.row
-        height = self._value(top.u)
         surrogate = Surrogate(
             land.bowl(top, row),
             self._frame(top, trust),
@@ -103,6 +115,9 @@ class Climber:
             np.array([probe.verdict.excess[row] for probe in land.probes], float),
         )
         gradient = self.target.gradient(top.u)
+        # Under a budget the model may have to place the end, and it needs the near points for that.
+        margin = _MARGIN * _outward(surrogate.roughness) * np.isinf(land.budget)
+        height = self._value(top.u) + margin * scale
         return propose(
             surrogate, self.chart, lambda us: self.target.values(us) - height, gradient, land.rng
         )
@@ -114,10 +129,10 @@ class Climber:
         for _ in range(_LONGEST_CLIMB):
             height = self._value(top.u)
             extent = self._extent(top, trust)
-            if not np.isfinite(height) or idle > _PATIENCE + _PATIENCE_PER_PARAMETER * len(top.u):
+            if not np.isfinite(height) or idle > _patience(self.land):
                 break
             scale = np.clip(height - self._value(origin.u), 0.3 * extent, 2 * extent)
-            proposal = self._propose(top, trust)
+            proposal = self._propose(top, trust, scale)
             self._roughness = proposal.roughness
             if not proposal.expected_gain > _TOLERANCE * scale:
                 break
@@ -155,7 +170,9 @@ class Climber:
         return None
 
     def _ascend(self, top: Probe | None, origin: Probe) -> None:
-        while top is not None:
+        for _ in range(_MOST_DIPS):
+            if top is None:
+                return
             top = self._look_beyond(self._climb(top, origin))
 
     def search(self, probes: float = np.inf) -> None:
@@ -197,9 +214,7 @@ class Climber:
                 u = np.where(self.target.gradient(u) > 0, chart.upper, u)
                 u = np.where(self.target.gradient(top.u) < 0, chart.lower, u)
         outward = np.clip(u - origin.u, *(np.linalg.norm(self._frame(top), axis=1) * [[-2], [2]]))
-        # Counts make the edge ragged, with specks of accepted points just beyond it.
-        share = _OUTWARD + min(self._roughness, _MOST_FOR_ROUGHNESS)
-        share = share if self._likely is None else _OUTWARD_IF_CUT_SHORT
+        share = _outward(self._roughness) if self._likely is None else _OUTWARD_IF_CUT_SHORT
         u = max(u, chart.snap(u + share * outward), key=self._value)
         value = self._value(u)
         gradient = self.target.gradient(u)
@@ -240,7 +255,7 @@ class Climber:
 def _accepts_somewhere(land: Landscape, row: int) -> bool:
     """An aimed test can reject an estimate that lies on a bound, and accept points near it."""
     chart = land.chart
-    for attempt in range(_PATIENCE + _PATIENCE_PER_PARAMETER * chart.size):
+    for attempt in range(_patience(land)):
         best = min(land.probes, key=lambda probe: probe.verdict.excess[row])
         if best.verdict.accepted[row] or not land.affords():
             break

@@ -5,7 +5,7 @@ import numpy as np
 from .landscape import FAR, Landscape, Probe
 from .start import Start, default_starts
 
-# Scoring stops when its step is below 0.05 standard errors.
+# Scoring stops when its step is below this many standard errors in each parameter.
 _TOLERANCE = 0.05
 _SCORING_STEPS = 40
 _SETBACKS = 4
@@ -22,39 +22,42 @@ def _merit(probe: Probe) -> float:
         return np.inf
     if (guide := probe.guide) is None:
         return float(probe.verdict.smoothed_rank)
-    return float(guide.score @ guide.score + guide.penalty + 0.01 * guide.misfit)
+    return float(probe.distance + guide.penalty + 0.01 * guide.misfit)
 
 
-def _score(land: Landscape, probe: Probe, probes: float) -> Probe:
+def score(land: Landscape, probe: Probe, probes: float = np.inf) -> Probe:
     """Fisher scoring, with Broyden's correction for where the data bend the score."""
     chart = land.chart
-    bend = np.eye(land.chart.size)
+    straight = np.eye(len(probe.pull.offset))
+    bend = straight
     length = 1.0
     setbacks = 0
     for _ in range(int(min(_SCORING_STEPS, probes))):
         guide = probe.guide
         assert guide is not None
-        aim = chart.solve(probe.u, bend @ guide.factor, guide.score)
+        offset, matrix = probe.pull
+        aim = chart.solve(probe.u, bend @ matrix, offset)
         u = chart.snap(probe.u + length * (aim - probe.u))
-        move = guide.factor @ (u - probe.u)
-        if np.linalg.norm(move) < _TOLERANCE * length or setbacks > _SETBACKS or not land.affords():
+        move = matrix @ (u - probe.u)
+        settled = np.linalg.norm(move) < _TOLERANCE * length * np.sqrt(chart.size)
+        if settled or setbacks > _SETBACKS or not land.affords():
             break
         trial = land.probe(u)
         new = trial.guide
         assert new is not None
-        before = guide.score @ guide.score
-        after = new.score @ new.score
+        before = offset @ offset
+        after = trial.pull.offset @ trial.pull.offset
         nearer = after < before and new.misfit < 1.5 * guide.misfit + guide.allowance
         better = after + 0.1 * new.misfit < before + 0.1 * guide.misfit and before > 4 * chart.size
         if np.isfinite(_merit(trial)) and (nearer or better):
-            surprise = guide.score - new.score - bend @ move
+            surprise = offset - trial.pull.offset - bend @ move
             bend = bend + 0.7 * np.outer(surprise, move) / (move @ move)
             if move @ move > 100 or not 0.1 < np.linalg.eigvalsh(bend + bend.T)[0] / 2 < 10:
-                bend = np.eye(chart.size)
+                bend = straight
             probe = trial
             length = min(1.0, 3 * length)
         else:
-            bend = np.eye(chart.size)
+            bend = straight
             length = length / 3
             setbacks = setbacks + 1
     return probe
@@ -66,7 +69,7 @@ def _simplex(land: Landscape, probe: Probe, probes: float) -> Probe:
 
     chart = land.chart
     best = probe
-    land.units = land.sketch.units(probe.u) * min(1, 3 / np.sqrt(land.sizes.n))
+    land.units = land.starts.units(probe.u) * min(1, 3 / np.sqrt(land.sizes.n))
     land.units = np.maximum(land.units, chart.step)
 
     def loss(v: np.ndarray, centre: np.ndarray, polish: bool) -> float:
@@ -95,7 +98,7 @@ def _simplex(land: Landscape, probe: Probe, probes: float) -> Probe:
 
 
 def _refine(land: Landscape, u: np.ndarray, probes: float = np.inf) -> Probe:
-    return (_score if land.guided else _simplex)(land, land.probe(u), probes)
+    return (score if land.guided else _simplex)(land, land.probe(u), probes)
 
 
 def _same_piece(land: Landscape, centre: Probe, u: np.ndarray) -> bool:
@@ -118,7 +121,6 @@ def find_optima(
     `probes` evaluations are spent.
     """
     chart = land.chart
-    sketch = land.sketch
     optima = []
     stop = land.evaluations + probes
 
@@ -135,23 +137,28 @@ def find_optima(
 
     if init is not None:
         first = land.probe(init)
-        add(init if first.verdict.accepted[0] else sketch.refine(init, []).u)
+        add(init if first.verdict.accepted[0] else land.starts.refine(init, []).u)
         if not fits():
             add(init)
     others = (default_starts(chart.size) if starts is None else starts) - (init is not None)
+    if land.has_network and others and (everywhere or not fits()):
+        for u in land.believed():
+            add(u)
+        # Every piece lies where the network believes that it may.
+        everywhere = False
     if chart.closed.any() and others and (everywhere or not fits()):
         tried = np.inf
         for _ in range(_ROUNDS):
-            found: list[Start] = sketch.starts(others, land.rng)
+            found: list[Start] = land.starts.find(others, land.rng)
             for start in found[: max(_MOST_REFINED, starts or 0)]:
                 # A later round is worth following only where it has done better.
-                if start.cost < tried and (
-                    start.cost <= sketch.rival_cost(found[0].cost) or not fits()
+                if land.starts.sketch.improves(tried, start.cost) and (
+                    start.cost <= land.starts.sketch.rival_cost(found[0].cost) or not fits()
                 ):
                     add(start.u)
             if fits() or starts is not None or not found:
                 break
-            tried = min(tried, 0.8 * found[0].cost)
+            tried = min(tried, found[0].cost)
         if not fits() and land.evaluations + 2 * default_starts(chart.size) < stop:
             # The statistic may see what the sketch cannot.
             scattered = map(land.probe, chart.scatter(2 * default_starts(chart.size), land.rng))
@@ -160,26 +167,27 @@ def find_optima(
     if not optima:
         raise ValueError(
             "The simulator or the statistic gave NaN or infinity at every parameter that was "
-            "tried. Narrow the bounds, or give an `init` where both work." + sketch.nan_hint
+            "tried. Narrow the bounds, or give an `init` where both work." + land.starts.nan_hint
         )
     return _best_first(land, optima)
 
 
 def _best_first(land: Landscape, optima: list[Probe]) -> list[Probe]:
-    sketch = land.sketch
     if land.guided and not any(probe.verdict.accepted[0] for probe in optima):
         # Misfit is measured in each theta's own spread, so it favours the most diffuse. The sketch
         # is measured in the data's.
         return sorted(
-            optima, key=lambda probe: (not _stationary(land, probe), sketch.cost(probe.u))
+            optima, key=lambda probe: (not _stationary(land, probe), land.starts.cost(probe.u))
         )
     # Equally good optima, such as swapped labels, keep their order: `init` comes first.
     best = min(map(_merit, optima))
     optima.sort(key=lambda probe: max(_merit(probe), best + 0.05))
     # Where a test has little power it accepts thetas whose simulations look nothing like the data.
-    costs = [sketch.cost(p.u) if p.verdict.accepted[0] and optima[1:] else np.inf for p in optima]
+    costs = [
+        land.starts.cost(p.u) if p.verdict.accepted[0] and optima[1:] else np.inf for p in optima
+    ]
     if np.isfinite(min(costs)):
-        rival = sketch.rival_cost(min(costs))
+        rival = land.starts.sketch.rival_cost(min(costs))
         optima.insert(0, optima.pop(next(i for i, cost in enumerate(costs) if cost <= rival)))
     return optima
 

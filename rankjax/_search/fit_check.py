@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core import limits
 from .._core.ranks import Band
+from .._core.trees import replace
 from .._statistics.simulated_score import SimulatedScore
 from .estimate import find_optima
 from .landscape import Landscape
@@ -41,13 +41,14 @@ def check_fit(found: Survey, lags: int) -> FitCheck:
             None, "this statistic may not see misfit, and the budget went to the intervals"
         )
     statistic = SimulatedScore(lags=lags)
-    sizes = ranker.sizes
-    too_wide = sizes.context + sizes.columns * (lags + 1) > limits.SCORE_COLUMNS
-    if too_wide or lags >= sizes.n or not statistic.leaves_misfit(sizes):
+    if not (statistic.suits(ranker.sizes) and statistic.leaves_misfit(ranker.sizes)):
         return FitCheck(
             None, "this statistic may not see misfit, and the default does not suit these data"
         )
-    default = ranker.varied(statistic=statistic, m=statistic.default_m)
+    known = ranker.statistic.knowledge
+    default = ranker.varied(statistic=replace(statistic, learned=known), m=statistic.default_m)
+    default = default if known.explored else default.informed(land.chart.theta)
     second = Landscape(default, land.chart, Band.of(default.m, _LEVEL))
     best = find_optima(second, found.estimate.u, everywhere=False)[0]
-    return FitCheck(float(best.verdict.fit_p_value), simulations=second.simulations)
+    spent = second.simulations + default.spent - ranker.spent
+    return FitCheck(float(best.verdict.fit_p_value), simulations=spent)

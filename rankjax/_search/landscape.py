@@ -16,8 +16,9 @@ from .._ranking.ranker import Ranker
 from .._space.chart import Chart
 from .._space.parameters import Parameters
 from .._space.quantity import Quantity
-from .._statistics.base import AbstractStatistic, Guide
-from .start import Sketch
+from .._statistics.base import AbstractStatistic, Forgiven, Guide, Opinion
+from .local_model import Advice, Bowl, Probe, Verdict, guided_bowl
+from .start import Starts
 
 # The tests are padded to a multiple of this, so that the verbs share one compilation.
 _AIMS = 8
@@ -28,19 +29,6 @@ FAR = 1e20
 _LEAST_GUIDED_CUT = 0.25
 # The share of a budget that finding a start may take.
 START_SHARE = 0.1
-
-
-class Verdict(NamedTuple):
-    """What the test says at one theta. Row 0 is the test itself; the others are aimed."""
-
-    accepted: Any
-    # The observed variable as a share of the highest accepted one: at most 1 where accepted.
-    excess: Any
-    cut: Any
-    rank: Any
-    smoothed_rank: Any
-    failures: Any
-    fit_p_value: Any
 
 
 def _judge(
@@ -68,44 +56,25 @@ def evaluate(
     band: Band,
     x: Float[Array, " p"],
     gradients: Float[Array, "aims p"],
-    forgiven: Float[Array, ""],
-) -> tuple[Verdict, Guide | None]:
+    forgiven: Forgiven,
+) -> tuple[Verdict, Guide | None, Opinion | None]:
     work = Evaluation(ranker, theta.at(x).clipped())
-    z, misfit, guide = work.assess(gradients, forgiven)
+    z, misfit, guide, opinion = work.assess(gradients, forgiven)
     rankings = jax.vmap(work.ranking)(jnp.vstack([z, misfit]))
     own, tests, fit = (
         jax.tree.map(lambda x, rows=rows: x[rows], rankings) for rows in (0, slice(-1), -1)
     )
-    return Verdict(
-        *jax.vmap(lambda ranking: _judge(ranking, band, ranker.statistic))(tests),
-        own.rank(),
-        own.smoothed_rank(ranker.statistic.never_negative),
-        own.failures(),
-        fit.p_value(),
-    ), guide
-
-
-class Probe(NamedTuple):
-    u: np.ndarray
-    verdict: Verdict
-    guide: Guide | None  # with its factor in the chart's coordinates
-
-
-class Bowl(NamedTuple):
-    """A local model of the excess: |offset - matrix d|² + floor, a step d from `centre`."""
-
-    centre: np.ndarray
-    offset: np.ndarray
-    matrix: np.ndarray
-    floor: float
-
-    def __call__(self, u: np.ndarray) -> np.ndarray:
-        return np.sum((self.offset - (u - self.centre) @ self.matrix.T) ** 2, axis=-1) + self.floor
-
-    def frame(self, lengths: np.ndarray) -> np.ndarray:
-        """L, such that the region is about {L x : |x| <= 1}, and no longer than `lengths`."""
-        # By QR, since forming the precision would square a condition number that can be huge.
-        return np.linalg.inv(np.linalg.qr(np.vstack([self.matrix, np.diag(1 / lengths)]), "r"))
+    return (
+        Verdict(
+            *jax.vmap(lambda ranking: _judge(ranking, band, ranker.statistic))(tests),
+            own.rank(),
+            own.smoothed_rank(ranker.statistic.never_negative),
+            own.failures(),
+            fit.p_value(),
+        ),
+        guide,
+        opinion,
+    )
 
 
 class Target(NamedTuple):
@@ -135,11 +104,11 @@ class Landscape:
         self.sizes = ranker.sizes
         self.guided = ranker.statistic.guided
         self.cost = ranker.simulations_per_rank
-        self.sketch = Sketch(self.ranker, chart, START_SHARE * budget)
+        self.starts = Starts(self.ranker, chart, START_SHARE * budget)
         self.rng = keys.host_rng(ranker.key, keys.Stream.SEARCH)
         self.probes: list[Probe] = []
         self.evaluations = 0
-        self.forgiven = 0.0
+        self.forgiven = Forgiven()
         self.on_probe: Callable[[], Any] = lambda: None
         # For a statistic with no guide: a length for each parameter, on the region's scale.
         self.units = chart.span / 4
@@ -147,7 +116,7 @@ class Landscape:
 
     @property
     def simulations(self) -> int:
-        return self.evaluations * self.cost + self.sketch.simulations
+        return self.evaluations * self.cost + self.starts.simulations
 
     def affords(self, probes: int = 1) -> bool:
         return self.simulations + probes * self.cost <= self.budget
@@ -166,26 +135,34 @@ class Landscape:
         gradients = np.zeros((_AIMS * (len(self._functions) // _AIMS + 1) - 1, len(x)))
         for row, (_, gradient) in enumerate(self._functions if self.guided else []):
             gradients[row] = gradient(x)
-        verdict, guide = self._evaluate(x, gradients, np.array(self.forgiven))
+        forgiven = Forgiven(*map(np.array, self.forgiven))
+        verdict, guide, opinion = self._evaluate(x, gradients, forgiven)
         if guide is not None:
             guide = Guide(*(np.nan_to_num(np.asarray(part, float), posinf=1e30) for part in guide))
             guide = guide._replace(factor=guide.factor * self.chart.slope(u))
+        advice = None if opinion is None else Advice(opinion, self.chart)
         self.evaluations += 1
-        self.probes.append(Probe(u, verdict, guide))
+        self.probes.append(Probe(u, verdict, guide, advice))
         self.on_probe()
         return self.probes[-1]
+
+    @property
+    def has_network(self) -> bool:
+        return self.ranker.statistic.knowledge.network is not None
+
+    def believed(self) -> np.ndarray:
+        """Where the network places the observed data, the likeliest first."""
+        advice = (self.probes[0] if self.probes else self.probe(self.chart.middle)).advice
+        assert advice is not None
+        return advice.peaks()
 
     def accepted(self, row: int) -> list[Probe]:
         return [probe for probe in self.probes if probe.verdict.accepted[row]]
 
     def bowl(self, probe: Probe, row: int) -> Bowl:
         """From the score where there is one, and else from the spread of the accepted points."""
-        if (guide := probe.guide) is not None:
-            axis = guide.axes[row]
-            cut = float(probe.verdict.cut[row])
-            along, across = np.sqrt(guide.weights[row] / cut)
-            weigh = across * np.eye(len(axis)) + (along - across) * np.outer(axis, axis)
-            return Bowl(probe.u, weigh @ guide.score, weigh @ guide.factor, guide.penalty / cut)
+        if probe.guide is not None:
+            return guided_bowl(probe, row)
         points = np.array([other.u for other in self.accepted(row) or [probe]]) / self.units
         centred = points - points.mean(0)
         covariance = (3 * centred.T @ centred + 0.1 * np.eye(self.chart.size)) / len(points)

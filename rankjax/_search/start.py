@@ -1,6 +1,7 @@
-"""Starts, from matching a sketch of the data: its quantiles, and how its columns move together.
+"""Starts: thetas whose simulations match a sketch of the data.
 
-Unlike a rank, a sketch still slopes far from the data. A start may use the data freely.
+Points from all over the bounds are screened, and the best go downhill by Gauss-Newton, with
+differences under common keys. The mirror images of the best optima are then tried too.
 """
 
 import itertools
@@ -17,14 +18,17 @@ from .._features.design import lagged
 from .._ranking.ranker import Ranker
 from .._space.chart import Chart
 from .._space.parameters import Parameters
+from .sketches import MOST_RELATED_COLUMNS, AbstractSketch, MeanCurve, Quantiles, Stack
 
-_ROWS, _MOST_SETS = 1000, 24  # simulated for one sketch
-_BINS = 10
-_MOST_RELATED_COLUMNS = 32
+# A sketch is made from about so many simulated rows, in at most so many data sets.
+_ROWS = 1000
+_MOST_SETS = 24
+# Each cell's mean needs this many data sets, however many rows they have.
+_CURVE_SETS = 16
 _SCREENED_PER_PARAMETER = 24
 _ITERATIONS = 25
-# How far a difference step should move the sketch, in the data's own spread.
-_MOVE = 0.3
+_FAR_TOO_LONG = 2
+_RETRIES = 8
 
 
 def _simulate(ranker: Ranker, theta: Parameters, sets: int, x: Array) -> tuple[Array, Array | None]:
@@ -46,7 +50,7 @@ class Start(NamedTuple):
     cost: float
 
 
-class Sketch:
+class Starts:
     """`ranker` has its noise drawn."""
 
     def __init__(self, ranker: Ranker, chart: Chart, budget: float) -> None:
@@ -55,20 +59,30 @@ class Sketch:
         self.simulations = 0
         self._layout = jax.device_get(ranker.data.layout)
         self._lags = ranker.statistic.lags_seen
-        values = np.asarray(ranker.data.values, float)
+        learned = jax.device_get(ranker.statistic.knowledge)
+        self._structure = learned.structure
+        self._values = values = np.asarray(ranker.data.values, float)
         self._fill = median_deviation(values.reshape(len(values), -1))[0].reshape(values.shape[1:])
         summary = None
         if jax.eval_shape(ranker.statistic.reduced, self._layout.example()) is not None:
             summary = ranker.bind(_reduce_observed)()[None]
-        self._observed = self._columns(values[None], summary)
-        if not self._observed.size:
+        observed = self._columns(values[None], summary)
+        if not observed.size:
             raise ValueError(f"The summary of the observed data is not finite.{self.nan_hint}")
+        structure = self._structure
+        is_curve = structure is not None and structure.trend
+        self.sketch: AbstractSketch = MeanCurve(observed) if is_curve else Quantiles(observed)
+        by_cell = is_curve or (structure is not None and not structure.lags)
+        wanted = _CURVE_SETS if by_cell else min(_ROWS / len(values), _MOST_SETS)
         affordable = budget / (10 * _SCREENED_PER_PARAMETER * chart.size)
-        self.sets = int(max(2, min(_ROWS / len(values), _MOST_SETS, ranker.m, affordable)))
+        self.sets = int(max(2, min(wanted, ranker.m, affordable)))
         self._simulate = ranker.bind(_simulate, chart.theta, self.sets)
-        self._centre, self._scale = median_deviation(self._observed[0].T)
-        self._target = None
         self._scattered = False
+        # The thetas of the stored curves, the closest to the data first.
+        self._hints = np.empty((0, chart.size))
+        if learned.curves is not None:
+            closest = np.argsort(learned.curves.errors(observed[0]))
+            self._hints = chart.snap(chart.to_u(learned.curves.thetas[closest].astype(float)))
 
     @property
     def nan_hint(self) -> str:
@@ -79,14 +93,23 @@ class Sketch:
             " Your own functions get NaN in empty cells, and must skip them, as `jnp.nansum` does."
         )
 
-    def _columns(self, stack: np.ndarray, summaries: np.ndarray | None) -> np.ndarray:
-        """The data sets that did not fail, as (sets, columns, rows). A summary is one row."""
+    def _columns(self, stack: np.ndarray, summaries: np.ndarray | None) -> Stack:
         layout = self._layout
         usable = layout.usable(stack)
         if summaries is not None:
             return np.asarray(summaries, float)[usable & np.isfinite(summaries).all(1), :, None]
-        tables = list(map(layout.filled, np.asarray(stack, float), itertools.repeat(self._fill)))
-        room = _MOST_RELATED_COLUMNS - tables[0][0].size * (self._lags + 1)
+        stack = np.asarray(stack, float)
+        if (structure := self._structure) is not None:
+            with np.errstate(invalid="ignore"):
+                cells = structure.arrange_all(stack)
+            if structure.has_holes:
+                fill = structure.arrange(np.broadcast_to(self._fill, layout.shape))
+                cells = np.where(np.isnan(cells), fill, cells)
+            if structure.trend or not self._lags:
+                return cells[usable]
+            return np.stack([lagged(x.T, self._lags, np.empty(0)) for x in cells])[usable]
+        tables = list(map(layout.filled, stack, itertools.repeat(self._fill)))
+        room = MOST_RELATED_COLUMNS - tables[0][0].size * (self._lags + 1)
         context = layout.context[:, : max(room, 0)]
         return np.stack([lagged(table, self._lags, context) for table in tables])[usable]
 
@@ -97,51 +120,9 @@ class Sketch:
     def affords(self, points: int) -> bool:
         return self.simulations + points * self.sets <= self.budget
 
-    def _calibrate(self, stacks: list[np.ndarray]) -> np.ndarray:
-        """The observed sketch. A column with no spread borrows that of the nearer simulations."""
-        stacks = [stack for stack in stacks if len(stack)]
-        spreads = np.array([stack.std(axis=(0, 2)) for stack in stacks] or [self._scale])
-        borrowed = np.array([np.quantile(s[s > 0], 0.3) if s.any() else 1 for s in spreads.T])
-        near = np.where(self._centre != 0, np.minimum(borrowed, np.abs(self._centre)), borrowed)
-        self._scale = np.where(self._scale > 0, self._scale, near)
-        return self._describe(self._observed)
-
-    def _describe(self, stack: np.ndarray) -> np.ndarray:
-        z = np.clip((stack - self._centre[:, None]) / self._scale[:, None], -1e30, 1e30)
-        _, columns, rows = z.shape
-        edges = np.unique(np.arange(_BINS) * rows // _BINS)
-        counts = np.diff(edges, append=rows)
-
-        def binned(ordered: np.ndarray) -> np.ndarray:
-            return (np.add.reduceat(ordered, edges, axis=-1) / counts).mean(0)
-
-        bins = binned(np.sort(z, axis=-1))
-        parts = [bins]
-        if rows > 1:
-            inner = len(edges) // 5
-            parts.append(2 * np.log(bins[:, -1 - inner] - bins[:, inner] + 1e-3))
-        if rows > 2 and 1 < columns <= _MOST_RELATED_COLUMNS:
-            centred = z - z.mean(-1, keepdims=True)
-            covariance = np.einsum("sir,sjr->ij", centred, centred) / (len(z) * rows)
-            deviations = np.sqrt(np.diag(covariance) + 1e-6)
-            correlation = covariance / np.outer(deviations, deviations)
-            parts.append(3 * correlation[np.triu_indices(columns, 1)])
-            parts.append(np.log(np.diag(np.linalg.inv(correlation + 1e-6 * np.eye(columns)))))
-            # Each column along each other one traces a regression curve, whatever its shape.
-            for j in range(columns if columns <= 3 else 0):
-                along = np.take_along_axis(z, np.argsort(z[:, j : j + 1], axis=-1), axis=-1)
-                if len(np.unique(self._observed[0, j])) == rows:  # else the rows' order would show
-                    parts.append(np.delete(binned(along), j, axis=0))
-        return np.concatenate([part.ravel() for part in parts])
-
     def residuals(self, points: np.ndarray) -> np.ndarray:
         """One row for each point; NaN where every simulation fails."""
-        stacks = map(self._draw, points)
-        if self._target is None:
-            stacks = list(stacks) if not self._scale.all() else stacks
-            self._target = self._calibrate(stacks if isinstance(stacks, list) else [])
-        failed = self._target * np.nan
-        return np.array([self._describe(s) if len(s) else failed for s in stacks]) - self._target
+        return self.sketch.compare(map(self._draw, points))
 
     def slopes(
         self, u: np.ndarray, residual: np.ndarray, steps: np.ndarray
@@ -155,8 +136,8 @@ class Sketch:
         rises[chart.moving] = self.residuals(points) - residual
         failed = np.isnan(rises).any(1)
         rises[failed] = 0
-        moves = np.linalg.norm(rises / np.sqrt(1 + residual**2), axis=1)
-        change = np.where(failed, 0.1, np.clip(_MOVE / (moves + 1e-12), 0.01, 10))
+        moves = np.linalg.norm(rises * self.sketch.weigh(residual)[1], axis=1)
+        change = np.where(failed, 0.1, np.clip(self.sketch.move / (moves + 1e-12), 0.01, 10))
         return (rises / (signs * steps)[:, None]).T, steps * change
 
     def first_steps(self, u: np.ndarray) -> np.ndarray:
@@ -168,12 +149,12 @@ class Sketch:
         """For each parameter, a change that moves the simulations by about their own spread."""
         chart = self.chart
         (residual,) = self.residuals(u[None])
-        steps = self.first_steps(u) if guess is None else guess * _MOVE / 3
+        steps = self.first_steps(u) if guess is None else guess * self.sketch.move / 3
         for _ in range(3 if guess is None else 1):
             if np.isfinite(residual).all() and self.affords(chart.size):
                 steps = self.slopes(u, residual, steps)[1]
         most = np.where(chart.log, np.minimum(1, chart.span / 4), chart.span / 4)
-        return np.maximum(np.minimum(steps * 3 / _MOVE, most), chart.step)
+        return np.maximum(np.minimum(steps * 3 / self.sketch.move, most), chart.step)
 
     def refine(self, u: np.ndarray, known: list[Start], iterations: int = _ITERATIONS) -> Start:
         """Reweighted Gauss-Newton. It stops early on reaching a start that is already known."""
@@ -181,30 +162,38 @@ class Sketch:
         (residual,) = self.residuals(u[None])
         steps = self.first_steps(u)
         idle = 0
+        retries = _RETRIES
         for _ in range(iterations):
             if not (np.isfinite(residual).all() and self.affords(chart.size + 4)):
                 break
+            tried = steps
             slopes, steps = self.slopes(u, residual, steps)
-            weights = (1 + residual**2) ** -0.5
-            cost = _cost(residual)
-            target = chart.solve(u, slopes * weights[:, None], -residual * weights)
+            # Differences that were far too long, as across a narrow peak, point anywhere.
+            if np.any(np.maximum(steps, chart.step) < tried / _FAR_TOO_LONG) and retries:
+                retries -= 1
+                continue
+            errors, weights = self.sketch.weigh(residual)
+            cost = self.sketch.cost(residual)
+            target = chart.solve(u, slopes * weights[:, None], -errors * weights)
             # With no bound to say so, a scale may be positive: approach 0 before crossing it.
             crossing = np.isinf(chart.stated[0]) & (u * target < 0) & (np.abs(u) > steps)
             longest = np.min(0.9 * u[crossing] / (u - target)[crossing], initial=1)
             for length in longest * np.array([1, 0.4, 0.1]):
                 trial = chart.snap(u + length * (target - u))
                 (moved,) = self.residuals(trial[None])
-                if _cost(moved) < cost:
+                if self.sketch.cost(moved) < cost:
                     u = trial
                     residual = moved
                     break
-            idle = idle + 1 if _cost(residual) > 0.98 * cost - 1e-4 else 0
+            idle = 0 if self.sketch.improves(cost, self.sketch.cost(residual)) else idle + 1
             for other in known:
-                if other.cost <= _cost(residual) and np.all(np.abs(other.u - u) < 2 * steps):
+                if other.cost <= self.sketch.cost(residual) and np.all(
+                    np.abs(other.u - u) < 2 * steps
+                ):
                     return other
             if idle == 2:
                 break
-        return Start(u, _cost(residual))
+        return Start(u, self.sketch.cost(residual))
 
     def _mirrors(self, u: np.ndarray) -> np.ndarray:
         """u with two like parameters swapped, or one negated: where a symmetry would put a twin."""
@@ -219,7 +208,7 @@ class Sketch:
         flips = u * (1 - 2 * np.eye(chart.size)[signed])
         return chart.snap(np.vstack([*points, flips])[1:])
 
-    def starts(self, count: int, rng: np.random.Generator) -> list[Start]:
+    def find(self, count: int, rng: np.random.Generator) -> list[Start]:
         """Distinct local optima, the best first, from `count` or more points all over the box."""
         found: list[Start] = []
         mirrored: set[int] = set()
@@ -229,7 +218,7 @@ class Sketch:
         def descend_from(points: np.ndarray, count: int) -> None:
             if not len(points) or not self.affords(len(points)):
                 return
-            costs = np.array([_cost(residual) for residual in self.residuals(points)])
+            costs = np.array([self.sketch.cost(residual) for residual in self.residuals(points)])
             for index in np.argsort(costs)[:count]:
                 if np.isfinite(costs[index]) and self.affords(1):
                     start = self.refine(points[index], found)
@@ -237,7 +226,12 @@ class Sketch:
             found.sort(key=lambda start: start.cost)
 
         screened = min(_SCREENED_PER_PARAMETER * (self.chart.size + 1), self.budget / self.sets / 4)
-        descend_from(self.chart.scatter(max(int(screened), 1), rng), count)
+        hints, self._hints = np.split(self._hints, [count])
+        descend_from(hints, count)
+        points = self.chart.scatter(max(int(screened), 1), rng)
+        if first:  # a regression saturates nearly everywhere but in the middle
+            points[0] = self.chart.middle
+        descend_from(points, count)
         if not found and first:
             raise ValueError(
                 "The simulator returned NaN or infinity at every parameter that was tried within "
@@ -246,16 +240,29 @@ class Sketch:
                 "those rows."
             )
         for _ in range(2):  # three components need two swaps to reach every order
-            rivals = [start for start in found if start.cost < self.rival_cost(found[0].cost)][:3]
+            rivals = [
+                start for start in found if start.cost < self.sketch.rival_cost(found[0].cost)
+            ][:3]
             mirrors = [self._mirrors(start.u) for start in rivals if id(start) not in mirrored]
             mirrored.update(map(id, rivals))
             descend_from(np.vstack([np.empty((0, self.chart.size)), *mirrors]), count // 2)
         return found
 
-    def rival_cost(self, best: float) -> float:
-        """Twice the best, plus what sampling noise can leave. Worse starts are a last resort."""
-        assert self._target is not None
-        return 2 * best + 4 * len(self._target) / self._observed.shape[2]
+    def errors(self, u: np.ndarray) -> Stack | None:
+        """The observed cells and then each simulation's, standardised where their places matter.
+
+        Only the observed ones keep their holes.
+        """
+        stack = self._draw(u) if self.affords(1) else np.empty(0)
+        if len(stack) < 2:
+            return None
+        if self._structure is None:
+            observed = self._values.reshape(len(self._values), -1).T
+            return np.concatenate([observed[None], stack[:, -len(observed) :]])
+        variances = stack.var(0, ddof=1)
+        spreads = np.sqrt(variances + variances.mean(1, keepdims=True) / len(stack)) + 1e-30
+        cells = np.concatenate([self._structure.arrange(self._values)[None], stack])
+        return (cells - stack.mean(0)) / spreads
 
     def check_resolution(self, u: np.ndarray) -> None:
         """Refuses simulations whose noise is lost in rounding, as on top of large timestamps."""
@@ -268,9 +275,4 @@ class Sketch:
             raise precision_error("At the best fit, the simulations' noise is lost in rounding")
 
     def cost(self, u: np.ndarray) -> float:
-        return _cost(self.residuals(u[None])[0]) if self.affords(1) else np.inf
-
-
-def _cost(residual: np.ndarray) -> float:
-    """Logarithmic, so that an outlier in one bin cannot outvote the rest."""
-    return float(np.nan_to_num(np.log1p(residual**2).sum(), nan=np.inf, posinf=np.inf))
+        return self.sketch.cost(self.residuals(u[None])[0]) if self.affords(1) else np.inf

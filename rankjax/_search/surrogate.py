@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from .._space.chart import Chart
-from .landscape import Bowl
+from .local_model import Bowl
 
 # The warp is about linear near the region's edge, and flattens what lies far outside.
 _SHIFT = 0.5
@@ -22,6 +22,8 @@ _NEIGHBOURHOOD = 4.0
 # Before any evidence, the warped excess is uncertain by this much at one region radius.
 _PRIOR_ERROR = 0.25
 _PRIOR_WEIGHT = 2.0
+# With more parameters than this, the model's error in slope is shared among them.
+_SLOPED_DIRECTIONS = 3
 _NOISE_LEVELS = np.array([1e-4, 1e-3, 1e-2, 1e-1, 1.0])
 _CANDIDATES = 256
 _ROUNDS = 3
@@ -43,6 +45,7 @@ class Surrogate:
     def __init__(self, bowl: Bowl, frame: np.ndarray, us: np.ndarray, excess: np.ndarray) -> None:
         self.bowl = bowl
         self.frame = frame
+        self._slope_share = min(1, _SLOPED_DIRECTIONS / len(frame))
         self._to_frame = np.linalg.inv(frame).T
         xs = (us - bowl.centre) @ self._to_frame
         squares = np.sum(xs**2, axis=1)
@@ -73,7 +76,7 @@ class Surrogate:
     def _cross(self, xs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         products = xs @ self._xs.T
         distances = np.sum(xs**2, axis=1)[:, None] + self._squares - 2 * products
-        return _covariance(products, distances), distances
+        return _covariance(products * self._slope_share, distances), distances
 
     def predict(self, us: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The warped excess, less its value at the edge; and the chance of acceptance."""
@@ -82,7 +85,7 @@ class Surrogate:
         projected = cross @ self._root
         mean = _warp(self.bowl(us)) + projected @ self._weights - _warp(1)
         squares = np.sum(xs**2, axis=1)
-        left = _covariance(squares, np.zeros(1)) - np.sum(projected**2, axis=1)
+        left = _covariance(squares * self._slope_share, np.zeros(1)) - np.sum(projected**2, axis=1)
         chance = special.ndtr(-mean / np.sqrt(self._variance * (np.maximum(left, 0) + self._noise)))
         return mean, np.where((distances.min(1) < 1e-10) | (squares > _NEIGHBOURHOOD**2), 0, chance)
 

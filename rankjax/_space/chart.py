@@ -17,11 +17,11 @@ _FAR = 1e6
 class Chart:
     """A finite box of points u, in float64. `moving` marks the parameters that are not held."""
 
-    def __init__(self, theta: Parameters, data: Any, moving: Any = True) -> None:
+    def __init__(self, theta: Parameters, data: Any, guided: bool, moving: Any = True) -> None:
         limits.check_limit(
             "The number of parameters",
             theta.size,
-            limits.SEARCH_PARAMETERS,
+            limits.search_parameters(guided),
             "For a network, use `fit` with `statistic=rj.MMD()`, then search over a few knobs.",
         )
         self.theta = theta
@@ -53,6 +53,11 @@ class Chart:
     def start(self) -> np.ndarray:
         """The point of its own theta."""
         return self.snap(self.to_u(self._start))
+
+    @property
+    def middle(self) -> np.ndarray:
+        """The centre of the box. A parameter with an open end stays at its start."""
+        return self.snap(np.where(self.closed, (self.lower + self.upper) / 2, self.start))
 
     def to_u(self, x: np.ndarray) -> np.ndarray:
         return np.where(self.log, np.log(np.where(self.log, x + self.offset, 1)), x)

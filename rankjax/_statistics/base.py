@@ -3,13 +3,16 @@
 import abc
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from .._data.checks import Missing
 from .._data.data_set import Layout
+from .._learning.belief import Belief, Cube
+from .._learning.learned import Learned
+from .._simulators.base import AbstractSimulator
 from .._simulators.simulations import Simulations
 from .._space.parameters import Parameters
 
@@ -26,6 +29,10 @@ class Sizes(NamedTuple):
     context: int = 0  # fixed columns
     missing: Missing | None = None
 
+    @classmethod
+    def of(cls, layout: Layout, parameters: int, m: int) -> "Sizes":
+        return cls(layout.shape, parameters, m, layout.context.shape[1], layout.missing)
+
     @property
     def n(self) -> int:
         return self.shape[0]
@@ -38,9 +45,29 @@ class Sizes(NamedTuple):
 class Cost(NamedTuple):
     """What one rank needs."""
 
-    pilot: int  # independent seeds for `prepare`
+    seeds: int  # independent ones, for `prepare`
     simulations: int  # data sets simulated beyond the m that are ranked
     values: int  # intermediate values in one call of `summarise`
+    pilot: int = 0  # in the terms of `with_pilot`
+
+
+class Forgiven(NamedTuple):
+    """What is not held against the observed data set, since its best fit shows it too."""
+
+    misfit: Any = 0.0
+    outdone: Any = 0.0
+    deviance: Any = 0.0
+
+
+class Opinion(NamedTuple):
+    """A network's account of the observed data set. With the same aims it holds at any theta."""
+
+    belief: Belief
+    cube: Cube
+    directions: Float[Any, "aims p"]
+    # A reference variable is at least this multiple of the deviance, less what is forgiven.
+    rates: Float[Any, " aims"]
+    forgiven: Float[Any, ""]
 
 
 class Guide(NamedTuple):
@@ -52,9 +79,14 @@ class Guide(NamedTuple):
     # For each aim, its unit score; and the weights of the score's squares along and across it.
     axes: Float[Any, "aims p"]
     weights: Float[Any, "aims 2"]
+    # The squared score across an aim beyond which it counts in earnest.
+    leash: Float[Any, ""]
     misfit: Float[Any, ""]
-    # The misfit that counts for nothing, and what the rest adds to the reference variable.
+    # The misfit that counts for nothing.
     allowance: Float[Any, ""]
+    # How much better than usual another curve fits.
+    outdone: Float[Any, ""]
+    # What those two add to the reference variable.
     penalty: Float[Any, ""]
 
 
@@ -65,7 +97,8 @@ class Assessment(NamedTuple):
     reference_variables: Float[Array, "tests m"]
     # What the fit p-value ranks.
     misfit: Float[Array, " m"]
-    guide: Guide | None
+    guide: Guide | None = None
+    opinion: Opinion | None = None
 
 
 class AbstractStatistic(eqx.Module):
@@ -73,15 +106,27 @@ class AbstractStatistic(eqx.Module):
     which, and `compare` must treat its m summaries alike. The reference variables are then
     exchangeable. The other methods say what the searches may ask of it."""
 
-    default_m: ClassVar[int] = 200
-    # Whether `assess` gives a guide and aimed tests.
-    guided: ClassVar[bool] = False
-    # Whether a low rank at the estimate shows that the model fits. A score's is low by design.
-    sees_misfit: ClassVar[bool] = False
+    @property
+    def default_m(self) -> int:
+        return 200
+
+    @property
+    def guided(self) -> bool:
+        """Whether `assess` gives a guide and aimed tests."""
+        return False
+
+    @property
+    def sees_misfit(self) -> bool:
+        """Whether a low rank at the estimate shows a fit. A plain score's is low by design."""
+        return False
 
     @abc.abstractmethod
     def traced(self, theta: Parameters, layout: Layout) -> Self:
         """The same statistic, with each of the user's functions replaced by its `Program`."""
+
+    def informed(self, simulator: AbstractSimulator, layout: Layout, theta: Parameters) -> Self:
+        """The same statistic, with what it learns from simulations over the bounds of `theta`."""
+        return self
 
     @abc.abstractmethod
     def prepare(self, pilot: Simulations, theta: Parameters, sizes: Sizes) -> PyTree:
@@ -102,14 +147,11 @@ class AbstractStatistic(eqx.Module):
         summaries: Any,
         usable: Bool[Array, " m"],
         gradients: Float[Array, "aims p"],
-        forgiven: Float[Array, ""] | float,
+        forgiven: Forgiven,
     ) -> Assessment:
-        """`compare`, for a search for quantities with these gradients.
-
-        The observed data set's misfit may be ignored up to `forgiven`.
-        """
+        """`compare`, for a search for quantities with these gradients."""
         z = self.compare(prepared, summaries, usable)
-        return Assessment(z[None], z, None)
+        return Assessment(z[None], z)
 
     @property
     def never_negative(self) -> bool:
@@ -124,6 +166,15 @@ class AbstractStatistic(eqx.Module):
     def lags_seen(self) -> int:
         """How many earlier rows it relates each row to."""
         return 0
+
+    @property
+    def knowledge(self) -> Learned:
+        """What `informed` learned, which a search may use too."""
+        return Learned()
+
+    def with_allowance(self, simulations: float) -> Self:
+        """A version that learns from at most so many simulations."""
+        return self
 
     def check(self, sizes: Sizes) -> None:
         """Refuses a problem that the statistic cannot handle."""

@@ -1,7 +1,7 @@
 """Reference variables from the maximum mean discrepancy."""
 
 from collections.abc import Callable
-from typing import ClassVar, Literal, NamedTuple, Self, get_args
+from typing import Literal, NamedTuple, Self, get_args
 
 import equinox as eqx
 import jax
@@ -72,8 +72,6 @@ class MMD(AbstractStatistic):
     >>> statistic = rj.MMD(rj.kernels.Laplace(), reference="all_pairs")
     """
 
-    sees_misfit: ClassVar[bool] = True
-
     kernel: Kernel
     reference: Reference = eqx.field(static=True)
     method: Method = eqx.field(static=True)
@@ -97,6 +95,10 @@ class MMD(AbstractStatistic):
     @property
     def separable(self) -> bool:
         return self.reference != "all_pairs"
+
+    @property
+    def sees_misfit(self) -> bool:
+        return True
 
     def traced(self, theta: Parameters, layout: Layout) -> Self:
         rows = jax.eval_shape(lambda data_set: _rows(layout, data_set, 0), layout.example())

@@ -1,46 +1,54 @@
 """The default statistic: an estimate of the score, from simulations alone."""
 
+import math
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from .._core import limits
-from .._core.arrays import repeat_finite
-from .._core.blocks import block_size, map_blocks
 from .._core.program import Program, trace_in_jax
 from .._core.trees import replace
 from .._data.data_set import Layout
 from .._features.design import Design
-from .._features.jacobian import BLOCKS, jacobian, simulations_needed
-from .._features.rows import RowFeatures
-from .._features.summary import SummaryFeatures
-from .._features.whitening import RowWhitening, apply, pooled_whitening
+from .._features.jacobian import BLOCKS, jacobian
+from .._features.plans import AbstractPlan, Adapted, RowPlan, SummaryPlan, in_blocks, unless_failed
+from .._features.structured import StructuredPlan
+from .._features.whitening import apply, pooled_whitening
+from .._learning.learned import Learned, learn
+from .._simulators.base import AbstractSimulator
 from .._simulators.simulations import Simulations
 from .._space.parameters import Parameters
-from .base import AbstractStatistic, Aim, Assessment, Cost, Guide, Sizes
+from .base import AbstractStatistic, Aim, Assessment, Cost, Forgiven, Sizes
+from .guided import all_gradients, assess_split
+from .rivals import Rivals
 from .split import Split
 
-# The Jacobian's noise falls with the pilot's rows; this many leave about 6%.
-_PILOT_ROWS = 20_000
-_LEAST_PILOT = 32
-_MOST_PILOT = 400
-_SUMMARY_PILOT = 200
-_SINGLE_ROW_PILOT = 1000
 # Under a budget. A smaller pilot gives a Jacobian that is mostly noise.
 _CHEAPEST_PILOT = 2 * BLOCKS
 
 
 class Prepared(NamedTuple):
-    features: RowFeatures | SummaryFeatures
-    rows: RowWhitening
-    origin: Float[Array, " k"]
-    pilot: Float[Array, "sets k"]
-    jacobian: Float[Array, "p k"]
     theta: Parameters
+    adapted: Adapted
+    # Of the roughly whitened features.
+    jacobian: Float[Array, "p k"]
+
+
+class Pool(NamedTuple):
+    """The ranked data sets and then those of the pilot, whitened together."""
+
+    r: Float[Array, "sets k"]
+    white: Array
+    weights: Float[Array, " sets"]
+    usable: Bool[Array, " sets"]
+
+
+class Summary(NamedTuple):
+    features: Float[Array, " k"]
+    rivals: Rivals
 
 
 class SimulatedScore(AbstractStatistic):
@@ -58,14 +66,13 @@ class SimulatedScore(AbstractStatistic):
     >>> statistic = rj.SimulatedScore(lags=1)
     """
 
-    default_m: ClassVar[int] = 1000
-    guided: ClassVar[bool] = True
-    sees_misfit: ClassVar[bool] = True
-
     summary: Callable[[Any], Array] | None
     lags: int = eqx.field(static=True)
     pilot: int | None = eqx.field(static=True)
-    aim: Aim | None
+    aim: Aim | None = eqx.field(repr=False)
+    learned: Learned = eqx.field(repr=False)
+    # The most simulations that learning may take.
+    allowance: float = eqx.field(static=True, repr=False)
 
     def __init__(
         self,
@@ -80,8 +87,22 @@ class SimulatedScore(AbstractStatistic):
             raise ValueError("`summary` replaces the features that `lags` shapes: give only one.")
         self.summary = summary
         self.aim = None
+        self.learned = Learned()
+        self.allowance = math.inf
         self.lags = limits.check_count("lags", lags, 0)
         self.pilot = None if pilot is None else limits.check_count("pilot", pilot, _CHEAPEST_PILOT)
+
+    @property
+    def default_m(self) -> int:
+        return 1000
+
+    @property
+    def guided(self) -> bool:
+        return True
+
+    @property
+    def sees_misfit(self) -> bool:
+        return True
 
     @property
     def never_negative(self) -> bool:
@@ -93,7 +114,20 @@ class SimulatedScore(AbstractStatistic):
 
     @property
     def lags_seen(self) -> int:
-        return self.lags
+        structure = self.learned.structure
+        return self.lags if structure is None else min(len(structure.lags), 2)
+
+    @property
+    def knowledge(self) -> Learned:
+        return self.learned
+
+    def informed(self, simulator: AbstractSimulator, layout: Layout, theta: Parameters) -> Self:
+        if self.summary is not None:
+            return self
+        return replace(self, learned=learn(simulator, layout, theta, self.lags, self.allowance))
+
+    def with_allowance(self, simulations: float) -> Self:
+        return replace(self, allowance=simulations)
 
     def traced(self, theta: Parameters, layout: Layout) -> Self:
         summary = aim = None
@@ -119,7 +153,15 @@ class SimulatedScore(AbstractStatistic):
         return None if self.summary is None else self.summary(data_set)
 
     def leaves_misfit(self, sizes: Sizes) -> bool:
-        return self.feature_count(sizes) > sizes.parameters
+        return self.learned.structure is not None or self.feature_count(sizes) > sizes.parameters
+
+    @property
+    def pivotal(self) -> bool:
+        """Whether the features for one parameter hardly change with the others."""
+        structure = self.learned.structure
+        if structure is None or structure.lags:
+            return False
+        return not structure.discrete or self.learned.indices is not None
 
     def _design(self, sizes: Sizes) -> Design:
         return Design(sizes.n - self.lags, sizes.columns, self.lags, sizes.context, sizes.missing)
@@ -130,11 +172,18 @@ class SimulatedScore(AbstractStatistic):
         assert isinstance(self.summary, Program)
         return self.summary.shape[0]
 
+    def suits(self, sizes: Sizes) -> bool:
+        try:
+            self.check(sizes)
+        except ValueError:
+            return False
+        return True
+
     def check(self, sizes: Sizes) -> None:
         limits.check_limit(
             "For the default statistic, the number of parameters",
             sizes.parameters,
-            limits.SEARCH_PARAMETERS,
+            limits.GUIDED_PARAMETERS,
             "For a network, use `statistic=rj.MMD()`.",
         )
         if self.lags >= sizes.n:
@@ -149,91 +198,70 @@ class SimulatedScore(AbstractStatistic):
             "Give it a shorter `summary`, or use `MMD`.",
         )
 
-    def cost(self, sizes: Sizes) -> Cost:
-        features = self.feature_count(sizes)
+    def _plan(self, sizes: Sizes) -> AbstractPlan:
         if self.summary is not None:
-            pilot = max(_SUMMARY_PILOT, 4 * features)
-            values = sizes.n * sizes.columns
-        else:
-            design = self._design(sizes)
-            pilot = min(max(_PILOT_ROWS // design.rows, _LEAST_PILOT), _MOST_PILOT)
-            pilot = _SINGLE_ROW_PILOT if design.rows <= 2 else pilot
-            pilot = max(pilot, 8 * features // design.rows)
-            values = sizes.n * features
-        pilot = BLOCKS * -(-(self.pilot or pilot) // BLOCKS)
-        return Cost(pilot, pilot + simulations_needed(pilot, sizes.parameters), values)
+            return SummaryPlan(self.summary, self.feature_count(sizes), sizes.n * sizes.columns)
+        if self.learned.structure is not None:
+            return StructuredPlan(self.learned.structure, self.learned.indices)
+        return RowPlan(self._design(sizes))
+
+    def cost(self, sizes: Sizes) -> Cost:
+        plan = self._plan(sizes)
+        pilot = in_blocks(self.pilot or plan.usual_pilot)
+        simulations = plan.simulations(pilot, sizes.parameters)
+        return Cost(plan.seeds(pilot), simulations, plan.values, pilot)
 
     def prepare(self, pilot: Simulations, theta: Parameters, sizes: Sizes) -> Prepared:
-        drawn = pilot.stack(theta)
-        values = self.cost(sizes).values
-        stack = pilot.without_failures(drawn)
-        if self.summary is None:
-            features = RowFeatures(self._design(sizes), stack, pilot.layout.context)
-            n = features.design.rows
-        else:
-            features = SummaryFeatures(self.summary, stack)
-            n = 1
-        stride = max(1, len(stack) * n // _PILOT_ROWS)
-        terms = jax.vmap(lambda data_set: features.rows(data_set, stride))(stack)
-        terms = terms if self.summary is None else repeat_finite(terms)
-        rows = RowWhitening.of(terms, n, aligned=sizes.missing != "simulated" or sizes.context > 0)
-        origin = jnp.pad(terms.mean((0, 2)), (0, self.feature_count(sizes) - terms.shape[1]))
+        cost = self.cost(sizes)
+        adapted = self._plan(sizes).adapt(pilot[: cost.seeds], cost.pilot, theta)
+        whitened = unless_failed(lambda data_set: adapted.whiten(adapted.features(data_set)), pilot)
+        sets = pilot[: len(adapted.at_theta)]
+        slopes = jacobian(whitened, sets, adapted.at_theta, theta, cost.values, adapted.stride)
+        return Prepared(theta, adapted, slopes)
 
-        def whitened(data_set: Array) -> Array:
-            usable = pilot.layout.usable(data_set)
-            return jnp.where(
-                usable, rows(features(jnp.where(usable, data_set, 0)) - origin), jnp.nan
-            )
+    def summarise(self, prepared: Prepared, key: PRNGKeyArray, data_set: Array) -> Summary:
+        features = prepared.adapted.features
+        if self.learned.structure is None:
+            return Summary(features(data_set), Rivals(None, None))
+        reading = features.read(data_set)
+        return Summary(reading.features, Rivals.of(reading, self.learned))
 
-        at_theta = map_blocks(whitened, drawn, block_size(values))
-        slopes = jacobian(whitened, pilot, at_theta, theta, values)
-        return Prepared(features, rows, origin, at_theta, slopes, theta)
-
-    def summarise(
-        self, prepared: Prepared, key: PRNGKeyArray, data_set: Array
-    ) -> Float[Array, " k"]:
-        return prepared.features(data_set)
-
-    def _split(
-        self, prepared: Prepared, summaries: Float[Array, "m k"], succeeded: Bool[Array, " m"]
-    ) -> Split:
-        m = len(summaries)
-        pool = jnp.concatenate([prepared.rows(summaries - prepared.origin), prepared.pilot])
-        usable = jnp.isfinite(pool).all(1) & jnp.pad(
-            succeeded, (0, len(pool) - m), constant_values=1
-        )
+    def whitened(self, adapted: Adapted, summaries: Summary, succeeded: Bool[Array, " m"]) -> Pool:
+        pool = adapted.whiten(summaries.features)
+        # A cell's centre is a mean over the pilot, whose own features are then too small to join.
+        if self.learned.structure is None:
+            pool = jnp.concatenate([pool, adapted.at_theta])
+        succeeded = jnp.pad(succeeded, (0, len(pool) - len(succeeded)), constant_values=True)
+        usable = jnp.isfinite(pool).all(1) & succeeded
         pool = jnp.where(usable[:, None], pool, 0)
-        mean, white, weights = pooled_whitening(pool, usable, prepared.rows)
-        split = Split.of(apply(white, pool - mean), weights, apply(white, prepared.jacobian), m)
-        return split._replace(misfit=jnp.where(usable[:m], split.misfit, jnp.inf))
+        mean, white, weights = pooled_whitening(pool, usable, adapted.rows)
+        return Pool(apply(white, pool - mean), white, weights, usable)
 
-    def _direction(self, theta: Parameters) -> Float[Array, " p"]:
-        return jnp.zeros(theta.size) if self.aim is None else self.aim(theta)
+    def split(self, prepared: Prepared, pool: Pool, m: int) -> Split:
+        slopes = apply(pool.white, prepared.jacobian)
+        # The features of a data set's own fit are on the scale of a likelihood ratio already.
+        skewed = self.learned.structure is None
+        split = Split.of(pool.r, pool.weights, slopes, m, skewed=skewed, pivotal=self.pivotal)
+        return split.without(~pool.usable[:m])
 
     def compare(
-        self, prepared: Prepared, summaries: Float[Array, "m k"], usable: Bool[Array, " m"]
+        self, prepared: Prepared, summaries: Summary, usable: Bool[Array, " m"]
     ) -> Float[Array, " m"]:
-        split = self._split(prepared, summaries, usable)
-        return split.reference_variables(split.axis(self._direction(prepared.theta)))
+        no_aims = jnp.zeros((0, prepared.theta.size))
+        return self.assess(prepared, summaries, usable, no_aims, Forgiven()).reference_variables[0]
 
     def assess(
         self,
         prepared: Prepared,
-        summaries: Float[Array, "m k"],
+        summaries: Summary,
         usable: Bool[Array, " m"],
         gradients: Float[Array, "aims p"],
-        forgiven: Float[Array, ""] | float,
+        forgiven: Forgiven,
     ) -> Assessment:
-        split = self._split(prepared, summaries, usable)
-        axes = jax.vmap(split.axis)(jnp.vstack([self._direction(prepared.theta), gradients]))
-        guide = Guide(
-            score=split.scores[0],
-            factor=split.factor,
-            axes=axes,
-            weights=jax.vmap(split.observed_weights)(axes),
-            misfit=split.misfit[0],
-            allowance=split.allowance,
-            penalty=split.penalty(forgiven)[0],
+        theta = prepared.theta
+        split = self.split(
+            prepared, self.whitened(prepared.adapted, summaries, usable), len(usable)
         )
-        z = jax.vmap(lambda axis: split.reference_variables(axis, forgiven))(axes)
-        return Assessment(z, split.left_over(), guide)
+        gradients = all_gradients(self.aim, theta, gradients)
+        network = self.learned.network
+        return assess_split(split, summaries.rivals, network, theta, usable, gradients, forgiven)

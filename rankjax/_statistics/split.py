@@ -1,18 +1,28 @@
 """Whitened features, split into a score and the misfit that is left."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
-from .._core.arrays import dot, positive_or, safe_sqrt, whitener
+from .._core.arrays import dot, positive_or, safe_sqrt, shared_quantile, whitener
 from .._features.whitening import unskewing
 
-# The weight of the other parameters in an aimed test. Less lets them stray; more widens the cut.
-_NUISANCE_WEIGHT = 0.3
-# Misfit counts only beyond its mean plus this many standard deviations, so that it removes far-off
-# roots of the score and costs a correct model almost no width.
+# An aimed test gives the other parameters' score a weight. Less lets them stray to where it is
+# weak; more widens the cut. So they share a total weight, and none has more than the greatest.
+_GREATEST_WEIGHT = 0.3
+_TOTAL_WEIGHT = 1.2
+# Features that come from a data set's own fit hardly change as the others stray, and need less.
+_PIVOTAL_TOTAL_WEIGHT = 0.5
+# Beyond its 99.5% point their score counts in earnest, so that they cannot stray far.
+_LEASH_SHARE = 0.995
+_STRAY_WEIGHT = 0.5
+# The third moments are too many to estimate beyond this many parameters.
+_MOST_SKEWED = 6
+# Misfit counts only beyond its mean plus this many standard deviations, and past this share of the
+# data sets. So it removes far-off roots of the score, and costs a correct model almost no width.
 _MISFIT_DEVIATIONS = 1.5
+_MISFIT_SHARE = 0.985
 _MISFIT_WEIGHT = 0.1
 _MISFIT_CURVE = 0.2
 # On the unit diagonal of the information. It keeps an unidentified direction finite.
@@ -25,10 +35,13 @@ class Split(NamedTuple):
     scores: Float[Array, "m p"]
     misfit: Float[Array, " m"]  # J
     allowance: Float[Array, ""]  # the misfit that counts for nothing
-    skews: Float[Array, "p p*p"]  # the third moments of the scores
+    skews: Float[Array, "p p*p"] | None  # the third moments of the scores
     # The information is factorᵀ factor. A step d in theta moves the observed score by -factor d.
     factor: Float[Array, "p p"]
     inverse: Float[Array, "p p"]  # of factorᵀ
+    # In an aimed test: the weight of the score across the aim, and where that counts in earnest.
+    nuisance_weight: float
+    leash: Float[Array, ""]
 
     @classmethod
     def of(
@@ -37,8 +50,15 @@ class Split(NamedTuple):
         weights: Float[Array, " sets"],
         slopes: Float[Array, "p k"],
         m: int,
+        *,
+        skewed: bool,
+        pivotal: bool,
+        misfit: Float[Array, " sets"] | None = None,
     ) -> "Split":
-        """The first m rows of `r` are the ranked data sets. `slopes` is their Jacobian."""
+        """The first m rows of `r` are the ranked data sets. `slopes` is their Jacobian.
+
+        The misfit is what the score leaves of `r`, unless it is given.
+        """
         # Two stages of scaling, since the squares of slopes near 1e-20 or 1e20 do not fit.
         largest = positive_or(jnp.abs(slopes).max(1), 1)
         lengths = safe_sqrt(jnp.sum((slopes / largest[:, None]) ** 2, axis=1)) * largest
@@ -46,26 +66,29 @@ class Split(NamedTuple):
         information = dot(units, units.T) + _RIDGE * jnp.eye(len(units))
         inverse = whitener(information)
         scores = dot(r, dot(inverse, units).T)
-        misfit = jnp.maximum(jnp.sum(r * r, axis=1) - jnp.sum(scores**2, axis=1), 0)
+        if misfit is None:
+            misfit = jnp.maximum(jnp.sum(r * r, axis=1) - jnp.sum(scores**2, axis=1), 0)
         weights = weights / jnp.maximum(weights.sum(), 1)
         usual = dot(weights, misfit)
-        skews = dot(scores.T * weights, _products(scores.T).T)
-        # Shrunk as far as sampling noise explains them, since at large n they are little else.
-        p = len(slopes)
-        noise = p * (p + 1) * (p + 2) * jnp.sum(weights**2)
-        skews *= jnp.maximum(1 - noise / positive_or(jnp.sum(skews**2), 1), 0)
+        tail = shared_quantile(misfit, weights > 0, _MISFIT_SHARE)
+        total_weight = _PIVOTAL_TOTAL_WEIGHT if pivotal else _TOTAL_WEIGHT
         return cls(
             scores[:m],
             misfit[:m],
-            usual + _MISFIT_DEVIATIONS * safe_sqrt(2 * usual),
-            skews,
+            jnp.maximum(usual + _MISFIT_DEVIATIONS * safe_sqrt(2 * usual), tail),
+            _skews(scores, weights) if skewed and len(slopes) <= _MOST_SKEWED else None,
             dot(inverse, information) * lengths,
             inverse / positive_or(lengths, 1),
+            min(total_weight / max(len(slopes) - 1, 1), _GREATEST_WEIGHT),
+            shared_quantile(jnp.sum(scores**2, axis=1), jnp.isfinite(misfit), _LEASH_SHARE),
         )
+
+    def without(self, unranked: Bool[Array, " m"]) -> "Split":
+        """With an infinite variable for the data sets whose features are not finite."""
+        return self._replace(misfit=jnp.where(unranked, jnp.inf, self.misfit))
 
     def axis(self, gradient: Float[Array, " p"]) -> Float[Array, " p"]:
         """The unit score of a quantity with this gradient, or 0 where it has none."""
-        gradient = jnp.where(jnp.isfinite(gradient).all(), gradient, 0)
         axis = dot(self.inverse, gradient / positive_or(jnp.abs(gradient).max(), 1))
         axis = axis / positive_or(jnp.abs(axis).max(), 1)
         return axis / positive_or(safe_sqrt(dot(axis, axis)), 1)
@@ -77,6 +100,8 @@ class Split(NamedTuple):
         theta's spread is wider than the data's.
         """
         squares = jnp.sum(scores**2, axis=0)
+        if self.skews is None:
+            return squares
         cubes = jnp.sum(dot(self.skews, _products(scores)) * scores, axis=0)
         stretch = unskewing(cubes / positive_or(squares, 1), safe_sqrt(squares))
         return squares * jnp.maximum(stretch**2, _LEAST_KEPT)
@@ -85,31 +110,23 @@ class Split(NamedTuple):
         """K along the axis and, weighted, across it, as a profile likelihood would divide it."""
         along = dot(self.scores, axis)
         across = self._length(self.scores.T - axis[:, None] * along)
-        weight = jnp.where(axis.any(), _NUISANCE_WEIGHT, 1)
+        weight = jnp.where(axis.any(), self.nuisance_weight, 1)
         profiled = jnp.maximum(self._length(self.scores.T) - across, _LEAST_KEPT * along**2)
         return profiled, weight * across
 
     def distance(self, axis: Float[Array, " p"]) -> Float[Array, " m"]:
-        """K, or with an axis, its part along that plus 0.3 of the rest."""
+        """K, or with an axis, its part along that plus a share of the rest."""
         along, across = self.lengths(axis)
-        return along + across
+        rest = jnp.sum(self.scores**2, axis=1) - dot(self.scores, axis) ** 2
+        return along + across + axis.any() * straying(rest, self.leash)
 
     def observed_weights(self, axis: Float[Array, " p"]) -> Float[Array, " 2"]:
         """The weights on the observed score's squares, along and across, that give its distance."""
         along = dot(self.scores[0], axis) ** 2
         squares = jnp.stack([along, jnp.sum(self.scores[0] ** 2) - along])
-        plain = jnp.array([1, jnp.where(axis.any(), _NUISANCE_WEIGHT, 1)])
+        plain = jnp.array([1, jnp.where(axis.any(), self.nuisance_weight, 1)])
         # Near 0 the ratio is mostly rounding.
         return (jnp.stack(self.lengths(axis))[:, 0] + 0.1 * plain) / (jnp.abs(squares) + 0.1)
-
-    def reference_variables(
-        self, axis: Float[Array, " p"], forgiven: Array | float = 0.0
-    ) -> Float[Array, " m"]:
-        """The distance, plus a penalty on misfit.
-
-        Forgiving lowers the observed variable alone, so that it can only add to the region.
-        """
-        return self.distance(axis) + self.penalty().at[0].set(self.penalty(forgiven)[0])
 
     def penalty(self, forgiven: Array | float = 0.0) -> Float[Array, " m"]:
         excess = jnp.maximum(self.misfit - jnp.maximum(self.allowance, forgiven), 0)
@@ -119,6 +136,19 @@ class Split(NamedTuple):
         """What the fit p-value ranks: J, and any K too large for a near bound to excuse."""
         p = self.scores.shape[1]
         return self.misfit + jnp.maximum(jnp.sum(self.scores**2, 1) - (2 * p + 8), 0)
+
+
+def straying(rest: Any, leash: Any) -> Any:
+    """What an aimed test adds where the other parameters' squared score is beyond the usual."""
+    return _STRAY_WEIGHT * (rest - leash) * (rest > leash)
+
+
+def _skews(scores: Float[Array, "sets p"], weights: Float[Array, " sets"]) -> Array:
+    """Shrunk as far as sampling noise explains them, since at large n they are little else."""
+    skews = dot(scores.T * weights, _products(scores.T).T)
+    p = scores.shape[1]
+    noise = p * (p + 1) * (p + 2) * jnp.sum(weights**2)
+    return skews * jnp.maximum(1 - noise / positive_or(jnp.sum(skews**2), 1), 0)
 
 
 def _products(x: Float[Array, "p m"]) -> Float[Array, "p*p m"]:

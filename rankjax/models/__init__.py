@@ -6,7 +6,7 @@ closed-form likelihood also have `log_likelihood(theta, data)`, for `rj.Score`.
 
 from ._continuous import sample_beta, sample_gamma, sample_t
 from ._counts import sample_binomial, sample_negative_binomial, sample_poisson
-from ._dynamic import ARIMA, SIR, MG1Queue, Ricker
+from ._dynamic import ARIMA, GARCH, SIR, LotkaVolterra, MG1Queue, Ricker, StochasticVolatility
 from ._independent import (
     GEV,
     Exponential,
@@ -20,17 +20,20 @@ from ._independent import (
 
 __all__ = [
     "ARIMA",
+    "GARCH",
     "GEV",
     "SIR",
     "Exponential",
     "GAndK",
     "Gamma",
     "GaussianMixture",
+    "LotkaVolterra",
     "MG1Queue",
     "NegativeBinomial",
     "Normal",
     "Poisson",
     "Ricker",
+    "StochasticVolatility",
     "sample_beta",
     "sample_binomial",
     "sample_gamma",

@@ -1,4 +1,4 @@
-"""Models of one series, whose n rows are its times. The default statistic reads their `lags`."""
+"""Models of one series, whose n rows are its times."""
 
 # Equinox copies a method's annotations into the bound method, and JAX's types cannot be pickled.
 from __future__ import annotations
@@ -12,6 +12,8 @@ from jaxtyping import Array, PRNGKeyArray
 from .._simulators.from_noise import open_uniform
 from ._counts import binomial_quantile, noise, sample_poisson
 from ._independent import Theta
+
+_LEAST_FORGETTING = 0.01
 
 
 class ARIMA(eqx.Module):
@@ -64,6 +66,92 @@ class ARIMA(eqx.Module):
         series = jnp.diff(data.T, self.d, axis=0, prepend=jnp.zeros_like(data.T[: self.d]))
         shocks = self._filter(theta, series - theta.get("mean", 0), invert=True)
         return stats.norm.logpdf(shocks[self.p :], 0, theta["scale"]).sum()
+
+
+class GARCH(eqx.Module):
+    """GARCH(1, 1) returns. Parameters: `omega`, `alpha`, `beta` and, if you like, `mean`.
+
+    A return is mean + e, where e is normal with variance v' = omega + alpha e² + beta v. The first
+    variance is `start`. By default it is the long-run one, omega / (1 - alpha - beta), held to at
+    most 100 omega so that it exists for any theta.
+    """
+
+    start: float | None = None
+
+    def _first_variance(self, theta: Theta) -> Array:
+        forgetting = jnp.maximum(1 - theta["alpha"] - theta["beta"], _LEAST_FORGETTING)
+        return jnp.asarray(theta["omega"] / forgetting if self.start is None else self.start, float)
+
+    def _next_variance(self, theta: Theta, variance: Array, error: Array) -> Array:
+        return theta["omega"] + theta["alpha"] * error**2 + theta["beta"] * variance
+
+    def __call__(self, key: PRNGKeyArray, theta: Theta, n: int) -> Array:
+        def step(variance: Array, shock: Array) -> tuple[Array, Array]:
+            error = jnp.sqrt(variance) * shock
+            return self._next_variance(theta, variance, error), error
+
+        errors = jax.lax.scan(step, self._first_variance(theta), jax.random.normal(key, (n,)))[1]
+        return theta.get("mean", 0) + errors
+
+    def log_likelihood(self, theta: Theta, data: Array) -> Array:
+        def step(variance: Array, error: Array) -> tuple[Array, Array]:
+            return self._next_variance(theta, variance, error), variance
+
+        errors = data - theta.get("mean", 0)
+        variances = jax.lax.scan(step, self._first_variance(theta), errors)[1]
+        return stats.norm.logpdf(errors, 0, jnp.sqrt(variances)).sum()
+
+
+class StochasticVolatility(eqx.Module):
+    """Returns `scale` exp(h / 2) e, where h' = `persistence` h + `sigma` u, from h = 0.
+
+    e and u are standard normal. With a `mean` in theta, it is added.
+    """
+
+    def __call__(self, key: PRNGKeyArray, theta: Theta, n: int) -> Array:
+        def step(h: Array, shock: Array) -> tuple[Array, Array]:
+            h = theta["persistence"] * h + theta["sigma"] * shock
+            return h, h
+
+        shocks, errors = jax.random.normal(key, (2, n))
+        h = jax.lax.scan(step, jnp.zeros(()), shocks)[1]
+        return theta.get("mean", 0) + theta["scale"] * jnp.exp(h / 2) * errors
+
+
+class LotkaVolterra(eqx.Module):
+    """Prey and predators, as two columns, each seen with lognormal noise of log spread `noise`.
+
+    prey' = prey (`a` - `b` predators), and predators' = predators (`d` prey - `c`). Row 0 is the
+    start, `prey` and `predators`. Rows are `spacing` apart in time, or so many Runge-Kutta `steps`.
+    """
+
+    spacing: float = 1.0
+    steps: int = 10
+
+    def _log_curve(self, theta: Theta, n: int) -> Array:
+        """Solved in logarithms, which keeps both populations positive."""
+
+        def rise(logs: Array) -> Array:
+            prey, predators = jnp.exp(logs)
+            rates = jnp.stack([theta["a"] - theta["b"] * predators, theta["d"] * prey - theta["c"]])
+            return rates * (self.spacing / self.steps)
+
+        def step(logs: Array, _: None) -> tuple[Array, Array]:
+            first = rise(logs)
+            second = rise(logs + first / 2)
+            third = rise(logs + second / 2)
+            return logs + (first + 2 * second + 2 * third + rise(logs + third)) / 6, logs
+
+        start = jnp.log(jnp.array([theta["prey"], theta["predators"]], float))
+        return jax.lax.scan(step, start, length=n * self.steps)[1][:: self.steps]
+
+    def __call__(self, key: PRNGKeyArray, theta: Theta, n: int) -> Array:
+        return jnp.exp(self._log_curve(theta, n) + theta["noise"] * jax.random.normal(key, (n, 2)))
+
+    def log_likelihood(self, theta: Theta, data: Array) -> Array:
+        logs = jnp.log(data)
+        densities = stats.norm.logpdf(logs, self._log_curve(theta, len(data)), theta["noise"])
+        return jnp.sum(densities - logs)
 
 
 class SIR(eqx.Module):

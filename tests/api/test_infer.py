@@ -230,7 +230,7 @@ def test_a_summary_with_nothing_left_over_and_failures():
 
 
 def test_other_statistics():
-    result = infer(statistic=rj.Score(NORMAL.log_likelihood), m=40)
+    result = infer(statistic=rj.Score(NORMAL.log_likelihood, whiten=False), m=40)
     assert all(TRUTH[name] in interval for name, interval in result.intervals.items())
     assert result.test.aimed("loc") is result.test
 

@@ -92,3 +92,36 @@ def test_ricker_settles_at_its_fixed_point():
     counts = many(models.Ricker(burn_in=50), {"log_r": 1.5, "sigma": 0.0, "phi": 10.0}, 5000, 1)
     size = optimize.brentq(lambda n: np.exp(1.5 - n) - 1, 0.1, 5)
     assert (counts.mean(), counts.var()) == pytest.approx((10 * size, 10 * size), rel=0.08)
+
+
+def test_garch_has_its_variance_and_its_clusters():
+    theta = {"omega": 0.2, "alpha": 0.1, "beta": 0.8, "mean": 1.0}
+    squares = (many(models.GARCH(), theta, 200_000, 1)[0] - 1) ** 2
+    assert squares.mean() == pytest.approx(2, rel=0.03)
+    assert np.corrcoef(squares[1:], squares[:-1])[0, 1] == pytest.approx(0.14, abs=0.02)
+    expected = stats.norm.logpdf([3, 0], 1, np.sqrt([5, 0.2 + 0.1 * 4 + 0.8 * 5])).sum()
+    value = models.GARCH(start=5).log_likelihood(theta, np.array([3.0, 0]))
+    assert value == pytest.approx(expected, rel=1e-5)
+
+
+def test_stochastic_volatility_has_its_log_squares():
+    theta = {"scale": 2.0, "persistence": 0.8, "sigma": 0.6}
+    logs = np.log(many(models.StochasticVolatility(), theta, 200_000, 1)[0] ** 2)
+    # The log of a squared normal has the mean -1.27, and h has a variance of 1.
+    assert logs.mean() == pytest.approx(np.log(4) - 1.27, abs=0.04)
+    assert np.cov(logs[1:], logs[:-1])[0, 1] == pytest.approx(0.8, abs=0.06)
+
+
+def test_lotka_volterra_follows_its_equation():
+    rates = {"a": 0.5, "b": 0.03, "c": 0.8, "d": 0.02}
+    theta = rates | {"prey": 30.0, "predators": 5.0, "noise": 0.2}
+    solution = integrate.odeint(
+        lambda y, _: [y[0] * (0.5 - 0.03 * y[1]), y[1] * (0.02 * y[0] - 0.8)],
+        [30, 5],
+        range(0, 20, 2),
+    )
+    model = models.LotkaVolterra(spacing=2)
+    draws = many(model, theta, 10, 4000)
+    np.testing.assert_allclose(np.log(draws).mean(0), np.log(solution), atol=0.02)
+    expected = stats.lognorm.logpdf(draws[0], 0.2, scale=solution).sum()
+    assert model.log_likelihood(theta, draws[0]) == pytest.approx(expected, abs=0.05)

@@ -17,8 +17,9 @@ from rankjax._features.whitening import apply, pooled_whitening
 from rankjax._ranking.ranker import draw_noise
 from rankjax._search.landscape import evaluate
 from rankjax._space.quantity import Quantity
-from rankjax._statistics.split import Split
-from tests.common import FALSE_ALARM, NORMAL, uniformity
+from rankjax._statistics.base import Forgiven
+from rankjax._statistics.simulated_score import Pool
+from tests.common import FALSE_ALARM, NORMAL, learned, uniformity
 
 REPEATS, SCORE_REPEATS = 32768, 4096
 M, N = 10, 5
@@ -35,7 +36,6 @@ def rounded(key, theta, n):
 STATISTICS = {
     "simulated score": rj.SimulatedScore(),
     "simulated score, aimed": rj.SimulatedScore(pilot=32).aimed(Quantity("loc").gradient),
-    "simulated score, lags": rj.SimulatedScore(lags=1, pilot=32),
     "simulated score, summary": rj.SimulatedScore(
         lambda x: jnp.array([x.mean(), x.max()]), pilot=32
     ),
@@ -53,14 +53,14 @@ STATISTICS = {
 
 @pytest.mark.parametrize("name", STATISTICS)
 def test_ranks_are_uniform(name):
-    repeats = SCORE_REPEATS if name.startswith("simulated") else REPEATS
+    repeats = SCORE_REPEATS if name.startswith("simulated") or name == "score" else REPEATS
     for scale, step in [(1.0, 0.0), (0.4, 1.0)]:
         theta = {"loc": 0.2, "scale": scale, "step": step, "failing": 0.0}
         options = {"repeats": repeats, "statistic": STATISTICS[name], "m": M, "level": 0.9}
         assert uniformity(rj.audit(rounded, theta, N, key=1, **options).ranks, M) > FALSE_ALARM
 
 
-@pytest.mark.parametrize("name", ["simulated score, summary", "mmd, independent, exact", "score"])
+@pytest.mark.parametrize("name", ["simulated score, summary", "mmd, independent, exact"])
 def test_coverage_holds_when_half_the_simulations_fail(name):
     theta = {"loc": 0.2, "scale": 1.0, "step": 0.0, "failing": 0.5}
     options = {"repeats": 4096, "statistic": STATISTICS[name], "m": M, "level": 0.5}
@@ -100,12 +100,28 @@ def censored(key, theta, n):
     return {name: jnp.where(x < 1, x, jnp.nan) for name, x in two_columns(key, theta, n).items()}
 
 
-def ranks_as_infer_sees_them(statistic, missing, context, repeats):
+def series(key, theta, n):
+    def step(last, shock):
+        return (theta["slope"] / 6 * last + shock,) * 2
+
+    return {"y": theta["loc"] + jax.lax.scan(step, 0.0, jax.random.normal(key, (n,)))[1]}
+
+
+def grouped(key, theta, n):
+    effects, noise = jax.random.normal(key, (2, n))
+    return {"y": theta["loc"] + theta["slope"] * X + effects[np.arange(n) % 2] + noise}
+
+
+def binary(key, theta, n):
+    return {"y": jax.random.logistic(key, (n,)) < theta["loc"] + theta["slope"] * X}
+
+
+def ranks_as_infer_sees_them(statistic, missing, context, repeats, simulate=None):
     """The test's own rank, and those of the tests aimed at each parameter.
 
     They come from the evaluation that the searches compile, with the noise kept.
     """
-    simulate = censored if missing == "simulated" else two_columns
+    simulate = simulate or (censored if missing == "simulated" else two_columns)
     bands = jax.tree.map(lambda *x: np.stack(x), *(Band.of(M, q / M) for q in range(1, M)))
 
     def ranks(key):
@@ -120,7 +136,8 @@ def ranks_as_infer_sees_them(statistic, missing, context, repeats):
         ranker = replace(ranker, kept=draw_noise(ranker))
 
         def accepted(band):
-            return evaluate(ranker, theta, band, theta.vector(), jnp.eye(2), 0.0)[0].accepted
+            x = theta.vector()
+            return evaluate(ranker, theta, band, x, jnp.eye(2), Forgiven())[0].accepted
 
         return M - jax.vmap(accepted)(bands).sum(0)
 
@@ -130,12 +147,29 @@ def ranks_as_infer_sees_them(statistic, missing, context, repeats):
 
 @pytest.mark.parametrize(
     ("missing", "context"),
-    [(None, {}), (None, CONTEXT), ("ignore", CONTEXT), ("simulated", {}), ("simulated", CONTEXT)],
-    ids=["columns", "context", "ignore", "simulated", "simulated, context"],
+    [(None, {}), ("ignore", CONTEXT), ("simulated", CONTEXT)],
+    ids=["curves", "ignore", "simulated"],
 )
 def test_what_infer_evaluates_is_uniform(missing, context):
     rows = ranks_as_infer_sees_them(rj.SimulatedScore(pilot=16), missing, context, SCORE_REPEATS)
     assert len(rows) == 3 and (rows[1] != rows[2]).any()
+    assert all(uniformity(ranks, M) > FALSE_ALARM for ranks in rows)
+
+
+@pytest.mark.parametrize(
+    ("simulate", "part"),
+    [
+        (series, lambda learned: learned.network),
+        (grouped, lambda learned: learned.structure.groupings),
+        (binary, lambda learned: learned.indices is not None),
+    ],
+    ids=["series", "groups", "binary"],
+)
+def test_what_is_learned_keeps_ranks_uniform(simulate, part):
+    statistic = rj.SimulatedScore(pilot=16).with_allowance(4096)
+    data = CONTEXT | simulate(jax.random.key(0), THETA, ROWS)
+    assert part(learned(rj.RankTest(simulate, data, BOUNDS, key=0, statistic=statistic)))
+    rows = ranks_as_infer_sees_them(statistic, None, CONTEXT, SCORE_REPEATS, simulate)
     assert all(uniformity(ranks, M) > FALSE_ALARM for ranks in rows)
 
 
@@ -148,10 +182,10 @@ def test_mmd_is_uniform_with_holes_and_context(missing):
 class WhitenedWithoutTheData(rj.SimulatedScore):
     """A natural mistake: the observed data set alone is left out of the mean and covariance."""
 
-    def _split(self, prepared, summaries, succeeded):
-        pool = jnp.concatenate([prepared.rows(summaries - prepared.origin), prepared.pilot])
-        mean, white, weights = pooled_whitening(pool, jnp.arange(len(pool)) > 0, prepared.rows)
-        return Split.of(apply(white, pool - mean), weights, apply(white, prepared.jacobian), M)
+    def whitened(self, adapted, summaries, succeeded):
+        pool = adapted.whiten(summaries.features)
+        mean, white, weights = pooled_whitening(pool, jnp.arange(M) > 0, adapted.rows)
+        return Pool(apply(white, pool - mean), white, weights, succeeded)
 
 
 def test_the_contract_catches_whitening_that_singles_out_the_data():

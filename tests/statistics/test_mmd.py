@@ -48,7 +48,7 @@ def test_features_follow_the_exact_sum(kernel, reference, error):
     [
         rj.MMD(method="exact"),
         rj.MMD(None, "all_pairs", "features"),
-        rj.Score(NORMAL.log_likelihood),
+        rj.Score(NORMAL.log_likelihood, whiten=False),
     ],
     ids=["exact", "all pairs", "score"],
 )

@@ -98,7 +98,7 @@ def test_a_large_sample_needs_little_memory_and_a_smaller_pilot():
 def test_refusals():
     with pytest.raises(ValueError, match="MMD"):
         rj.RankTest(lambda k, t, n: t[0] + jax.random.normal(k, (n,)), DATA, key=0).rank(
-            np.ones(99)
+            np.ones(101)
         )
     with pytest.raises(ValueError, match="lags=50"):
         quick_test(statistic=rj.SimulatedScore(lags=50)).rank(TRUTH)

@@ -1,0 +1,105 @@
+"""Simulations at many thetas, each with a key of its own."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from .._core import compiled, keys
+from .._core.blocks import block_values
+from .._data.data_set import Layout
+from .._simulators.base import AbstractSimulator
+from .._space.parameters import Parameters
+
+# A call simulates about this many blocks of cells: a fraction of a second.
+_BLOCKS_PER_CALL = 2
+# Intermediate values, in simulating a cell and in reading it.
+_VALUES_PER_CELL = 16
+# A bound of (0, high) is spread on a log scale from this share of its range; one around 0 likewise.
+_SMALLEST_SHARE = 1e-3
+# An open end is tried this far from the other end, or from 0. Most scales, rates, probabilities
+# and autoregressions are valid there.
+_OPEN_RANGE = (0.1, 0.9)
+
+
+def _simulate(
+    simulator: AbstractSimulator,
+    layout: Layout,
+    theta: Parameters,
+    read: Callable | None,
+    xs: Float[Array, "sets p"],
+    numbers: Array,
+) -> PyTree:
+    # One key for every table, so that tests with other keys or data can share what is learned.
+    key = keys.stream(keys.as_key(0), keys.Stream.TABLE)
+
+    def one(item: tuple[Array, Array]) -> PyTree:
+        x, number = item
+        noise = simulator.noise(jax.random.fold_in(key, number))
+        data_set = layout.hide(simulator.finish(noise, theta.at(x).clipped()))
+        return data_set if read is None else read(data_set), layout.usable(data_set)
+
+    return simulator.map(one, (xs, numbers), _VALUES_PER_CELL * layout.cells, spread=False)
+
+
+class Table:
+    """Counts its simulations, and never uses a key twice."""
+
+    def __init__(self, simulator: AbstractSimulator, layout: Layout, theta: Parameters) -> None:
+        self.simulator = simulator
+        self.layout = layout
+        self.theta = theta
+        self.rng = np.random.default_rng(int(keys.Stream.TABLE))
+        self.simulations = 0
+
+    def scatter(self, count: int) -> Float[np.ndarray, "count p"]:
+        """Each entry is as likely to be even in its bounds as in its order of magnitude."""
+        shape = (count, self.theta.size)
+        bounds = self.theta.bounds
+        near = self.rng.uniform(*_OPEN_RANGE, shape)
+        if bounds is None:
+            return near
+        closed = np.isfinite(bounds.high - bounds.low)
+        low = np.where(closed, bounds.low, 0)
+        high = np.where(closed, bounds.high, 1)
+        unit = np.where(low > 0, low, _SMALLEST_SHARE * (high - low))
+        magnitudes = self.rng.uniform(np.arcsinh(low / unit), np.arcsinh(high / unit), shape)
+        even = self.rng.uniform(low, high, shape)
+        inside = np.where(self.rng.random(shape) < 0.5, even, unit * np.sinh(magnitudes))
+        beside = np.where(np.isfinite(bounds.high), bounds.high - near, near)
+        return np.where(
+            closed, inside, np.where(np.isfinite(bounds.low), bounds.low + near, beside)
+        )
+
+    def simulate(
+        self, xs: Float[np.ndarray, "sets p"], read: Callable | None = None
+    ) -> tuple[Any, np.ndarray]:
+        """A data set at each theta, or what `read` makes of it; and whether it is usable."""
+        size = max(1, _BLOCKS_PER_CALL * block_values() // self.layout.cells)
+        # Padding would waste a host simulator's calls, and a power of two shares compiled code.
+        size = 1 << min(size.bit_length() - 1, (len(xs) - 1).bit_length())
+        run = compiled.bind(_simulate, self.simulator, self.layout, self.theta, read)
+        parts = []
+        for start in range(0, len(xs), size):
+            chunk = xs[start : start + size]
+            chunk = chunk if self.simulator.on_host else np.resize(chunk, (size, xs.shape[1]))
+            numbers = np.arange(len(chunk), dtype=np.uint32) + self.simulations
+            self.simulations += min(size, len(xs) - start)
+            parts.append(jax.device_get(self.simulator.run(lambda: run(chunk, numbers))))  # noqa: B023
+        values, usable = (np.concatenate(part)[: len(xs)] for part in zip(*parts, strict=True))
+        return values, usable
+
+    def replicates(
+        self, xs: Float[np.ndarray, "thetas p"], count: int
+    ) -> tuple[Float[np.ndarray, "kept p"], Float[np.ndarray, "kept count n *row"]]:
+        """`count` data sets at each theta where none fails; or half as many, if that keeps more."""
+        stack, usable = self.simulate(np.repeat(xs, count, axis=0))
+        stack = stack.reshape(-1, count, *stack.shape[1:])
+        usable = usable.reshape(-1, count)
+        successes = usable.sum(1)
+        wanted = max(count, max(count // 2, 2), key=lambda k: k * np.sum(successes >= k))
+        kept = np.flatnonzero(successes >= wanted)
+        first = np.argsort(~usable[kept], axis=1, kind="stable")[:, :wanted]
+        return xs[kept], stack[kept[:, None], first]
