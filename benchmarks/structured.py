@@ -20,8 +20,7 @@ CASES = STRUCTURED | {name: (make, UNTUNED_TARGET) for name, make in UNTUNED.ite
 CREEL = {"s": 0.064, "persistence": 0.082, "scale": 0.105}
 
 
-def _widths(problem, seed):
-    data = problem.data(seed)
+def _widths(problem, data):
     if problem.widths is not None:
         return problem.widths(data)
     return np.ptp(likelihood.intervals(problem, data)[1], axis=1)
@@ -31,6 +30,8 @@ def row(name, repeats, folder):
     """Real data are fitted with `repeats` keys, and a model on so many new data sets."""
     make, target = CASES.get(name, (lambda: lynx_and_hare(folder), LYNX_AND_HARE_TARGET))
     problem = make()
+    # JAX confuses the precisions of a constant that it has seen in both, so this has its own.
+    yardstick = make()
     real = problem.observed is not None
     ratios, covered, alarms, simulations, seconds = [], [], [], [], []
     for seed in range(repeats):
@@ -39,7 +40,7 @@ def row(name, repeats, folder):
         seconds.append(time.process_time() - began)
         intervals = list(result.intervals.values())
         if not (real and seed):
-            widths = _widths(problem, seed)
+            widths = _widths(yardstick, problem.data(seed))
         ratios.append(geometric_mean([x.width for x in intervals] / widths))
         truth = likelihood.flatten(problem, problem.truth)
         covered += [x in interval for x, interval in zip(truth, intervals, strict=True)]

@@ -19,7 +19,7 @@ from jaxtyping import Array, Float
 from .._core.arrays import dot, positive_or, safe_sqrt, sort, whitener
 from .scales import FARTHEST, step
 from .series import MOST_SEPARATE_COLUMNS, regress, shape
-from .structure import Cells, Grouping, Structure
+from .structure import Cells, Grouping, Structure, filled, seen_mean
 
 Stack = Float[Array, "sets columns rows"]
 
@@ -72,9 +72,9 @@ class Standardiser(eqx.Module):
     def __init__(self, pilot: Stack, structure: Structure) -> None:
         self.discrete = structure.discrete
         if structure.has_holes:
-            pooled = jnp.nan_to_num(jnp.nanmean(pilot, (0, 2), keepdims=True))
-            usual = jnp.nanmean(pilot, 0, keepdims=True)
-            pilot = jnp.where(jnp.isnan(pilot), jnp.where(jnp.isnan(usual), pooled, usual), pilot)
+            never_seen = jnp.isnan(pilot).all(0)
+            usual = jnp.where(never_seen, seen_mean(pilot, (0, 2)), seen_mean(pilot, 0))
+            pilot = filled(pilot, usual)
         if self.discrete:
             centre = pilot.mean(0)
             squares = (pilot - centre) ** 2
@@ -88,7 +88,7 @@ class Standardiser(eqx.Module):
         self.centre = _shrunk(centre, self.scale**2 / len(pilot))
 
     def __call__(self, cells: Cells) -> Cells:
-        r = jnp.clip(jnp.nan_to_num((cells - self.centre) / self.scale), -FARTHEST, FARTHEST)
+        r = jnp.clip((filled(cells, self.centre) - self.centre) / self.scale, -FARTHEST, FARTHEST)
         return r if self.discrete else _drawn_in(r)
 
 

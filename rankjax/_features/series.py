@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 
 from .._core.arrays import dot, positive_or
 from .scales import step
-from .structure import Cells, Structure
+from .structure import Cells, Structure, filled, seen_mean
 
 # The decays of the moving averages. A negative one follows a series that alternates.
 _LINEAR_DECAYS = (0.5, 0.8, 0.93, -0.5, -0.8)
@@ -116,12 +116,11 @@ def _opening(z: Array, structure: Structure) -> Float[Array, " k"]:
 
 
 def own_fit(cells: Cells, structure: Structure) -> OwnFit:
+    cells = filled(cells, seen_mean(cells, 1)) if structure.has_holes else cells
     # In units of the largest value, so that the squares of an explosive series stay finite.
-    unit = positive_or(jnp.nanmax(jnp.abs(cells), 1), 1)[:, None]
-    mean = jnp.nanmean if structure.has_holes else jnp.mean
-    level = jnp.nan_to_num(mean(cells / unit, 1, keepdims=True))
+    unit = positive_or(jnp.abs(cells).max(1), 1)[:, None]
+    level = jnp.mean(cells / unit, 1, keepdims=True)
     z = cells / unit - level
-    z = jnp.nan_to_num(z) if structure.has_holes else z
     spread = jnp.sqrt(jnp.mean(z**2, 1, keepdims=True) + jnp.finfo(z.dtype).eps ** 2)
     z /= spread
     shifts = range(1, min(len(z) - 1, _MOST_NEIGHBOURS) + 1)

@@ -27,6 +27,17 @@ def powered(values: Any, power: float, offset: Any) -> Any:
     return xp.sign(values) * moved
 
 
+def filled(cells: Array, fill: Array | float) -> Array:
+    """With `fill` in the holes. Do this before any arithmetic, or a gradient will be NaN."""
+    return jnp.where(jnp.isnan(cells), fill, cells)
+
+
+def seen_mean(cells: Array, axis: int | tuple[int, ...]) -> Array:
+    """Of the cells that are no holes, or 0 if all are. The axes are kept."""
+    count = jnp.maximum(jnp.sum(~jnp.isnan(cells), axis, keepdims=True), 1)
+    return jnp.sum(filled(cells, 0) / count, axis, keepdims=True)
+
+
 class Grouping(eqx.Module):
     """Rows that share something random."""
 
@@ -85,11 +96,12 @@ class Structure(eqx.Module):
         if self.has_holes:
             flat = xp.concat([flat, xp.isnan(flat).astype(flat.dtype)], axis=1)
         raw = flat[:, self.places]
-        cells = raw
+        holes = xp.isnan(raw)
+        cells = raw = xp.where(holes, 1, raw) if self.has_holes else raw
         for power in sorted(set(self.powers) - {1}):
             chosen = np.equal(self.powers, power)[:, None]
             cells = xp.where(chosen, powered(raw, power, self.offsets), cells)
-        return cells
+        return xp.where(holes, xp.nan, cells) if self.has_holes else cells
 
     def strays(self, data_set: Array) -> Float[Array, ""]:
         """How far the columns that should never vary are from their values."""

@@ -25,7 +25,7 @@ from .jacobian import Stride, jacobian, simulations_needed
 from .plans import AbstractPlan, Adapted, unless_failed
 from .scales import SQUASH
 from .series import MOST_SEPARATE_COLUMNS, OwnFit, own_fit
-from .structure import Cells, Structure
+from .structure import Cells, Structure, filled, seen_mean
 from .whitening import RowWhitening
 
 # Each part of the pilot has about this many cells. Common keys leave more noise in counts.
@@ -91,7 +91,7 @@ class StructuredFeatures(eqx.Module):
         else:
             standardised = self.standardiser(cells)
             step = self.cell_features(standardised)
-            residuals = cells - self.standardiser.centre
+            residuals = filled(cells, self.standardiser.centre) - self.standardiser.centre
             parts.append(step.features)
             if structure.lags:
                 left = own_fit(standardised - step.fitted, structure)
@@ -147,7 +147,7 @@ class StructuredPlan(AbstractPlan):
             else:
                 movements = Movements(self.indices * standardiser.scale, 0 * self.indices)
             cell_features = CellFeatures(jax.vmap(standardiser)(cells), movements, structure)
-        level = jnp.nan_to_num(jnp.nanmean(cells, (0, 2)))
+        level = seen_mean(cells, (0, 2)).ravel()
         features = StructuredFeatures(structure, standardiser, cell_features, level)
         block = block_size(self.values)
         plain = map_blocks(unless_failed(features, pilot), drawn[:size], block)

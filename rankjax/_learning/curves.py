@@ -40,7 +40,7 @@ class Curves(eqx.Module):
     def errors(self, cells: Float[Any, "columns rows"]) -> Float[Any, " curves"]:
         """The sum of squares that each curve leaves. A hole counts as its column's mean."""
         xp = cells.__array_namespace__()
-        values = _centred(cells * self.weights).reshape(-1)
+        values = (_centred(cells) * self.weights).reshape(-1)
         return xp.sum(values**2) - xp.maximum(dot(self.shapes, values), 0) ** 2
 
 

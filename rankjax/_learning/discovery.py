@@ -58,16 +58,17 @@ def discover(
     labels = list(layout.labels().values())
     found = _discover(flat, places, labels, layout, parameters, lags)
     channels = layout.shape[-1] if len(layout.shape) > 2 else 1
-    channels = channels if channels <= _MOST_CHANNELS else 1
+    # Among many rows, a long last axis is more likely an image's than one of channels.
+    channels = channels if channels <= _MOST_CHANNELS or n < _LEAST_ROWS else 1
+    is_explained = found is not None and bool(found.lags or found.groupings)
     length = layout.columns // channels
-    if found is None and length > NARROW:
-        places = np.arange(layout.cells).reshape(-1, channels).T
-        rows = np.repeat(np.arange(n), length)
-        found = _discover(flat, places, [rows] * (n > 1), layout, parameters, 0)
-        # Many independent rows are well served as they are, unless each is a series.
-        if found is not None and not found.lags and n >= _LEAST_ROWS:
-            return None
-    return found
+    if is_explained or length <= NARROW:
+        return found
+    places = np.arange(layout.cells).reshape(-1, channels).T
+    rows = np.repeat(np.arange(n), length)
+    long = _discover(flat, places, [rows] * (n > 1), layout, parameters, 0)
+    # Many rows are well served as they are, unless each is a series.
+    return long if long is not None and (long.lags or n < _LEAST_ROWS) else found
 
 
 def _discover(
@@ -83,7 +84,11 @@ def _discover(
     holes = np.isnan(flat)
     if layout.missing == "simulated":
         # The rows of a padded list are alike, but for their number, unless the values say more.
-        if _is_padded(holes[..., places]) and not _has_structure(flat[..., places]):
+        if (
+            not stated_lags
+            and _is_padded(holes[..., places])
+            and not _has_structure(flat[..., places])
+        ):
             return None
         flat = np.concatenate([flat, holes.astype(flat.dtype)], axis=2)
         places = np.vstack([places, places + layout.cells])
@@ -131,12 +136,9 @@ def _is_padded(holes: np.ndarray) -> bool:
 
 
 def _has_structure(stack: Replicates) -> bool:
-    """Not if a column only rises, as event times do: such a list is a set."""
-    rises = ~(np.diff(stack) < 0)
-    return (
-        not rises.all(axis=(0, 1, 3)).any()
-        and max(Noise(stack).at_lag(1), position(stack).mean) > _SURE
-    )
+    """A column that only rises, as event times do, has no order to it: it is a set."""
+    stack = stack[:, :, np.any(np.diff(stack) < 0, axis=(0, 1, 3))]
+    return bool(stack.size) and max(Noise(stack).at_lag(1), position(stack).mean) > _SURE
 
 
 def _watched(columns: int, rows: int) -> Int[np.ndarray, " watched"]:

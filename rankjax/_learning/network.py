@@ -17,7 +17,7 @@ from .._core import compiled
 from .._core.arrays import dot, float_dtype
 from .._core.terminal import progress
 from .._features.series import OwnFit, own_fit
-from .._features.structure import Cells, Structure
+from .._features.structure import Cells, Structure, filled
 from .belief import Belief, Cube, Mixture
 from .table import Table
 
@@ -57,7 +57,7 @@ class Reader(eqx.Module):
             stretches = jnp.arange(min(_STRETCHES, rows))[:, None]
             members = (ages * len(stretches) // (ages.max() + 1) == stretches).astype(cells.dtype)
             members /= jnp.maximum(members.sum(1, keepdims=True), 1)
-            z = jnp.nan_to_num((cells - fit.level[:, None]) / fit.spread[:, None])
+            z = (filled(cells, fit.level[:, None]) - fit.level[:, None]) / fit.spread[:, None]
             parts.append(dot(z, members.T).ravel())
         return jnp.concatenate(parts)
 

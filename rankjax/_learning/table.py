@@ -1,5 +1,6 @@
 """Simulations at many thetas, each with a key of its own."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,12 +10,15 @@ from jaxtyping import Array, Float, PyTree
 
 from .._core import compiled, keys
 from .._core.blocks import block_values
+from .._core.terminal import progress
 from .._data.data_set import Layout
 from .._simulators.base import AbstractSimulator
 from .._space.parameters import Parameters
 
 # A call simulates about this many blocks of cells: a fraction of a second.
 _BLOCKS_PER_CALL = 2
+# Each call of a Python simulator may be slow, so its progress shows after this many.
+_MOST_HOST_SETS = 512
 # Intermediate values, in simulating a cell and in reading it.
 _VALUES_PER_CELL = 16
 # A bound of (0, high) is spread on a log scale from this share of its range; one around 0 likewise.
@@ -22,6 +26,8 @@ _SMALLEST_SHARE = 1e-3
 # An open end is tried this far from the other end, or from 0. Most scales, rates, probabilities
 # and autoregressions are valid there.
 _OPEN_RANGE = (0.1, 0.9)
+# Where bounds say that all values are valid, half are that times up to this power of ten.
+_OPEN_DECADES = 4
 
 
 def _simulate(
@@ -61,6 +67,8 @@ class Table:
         near = self.rng.uniform(*_OPEN_RANGE, shape)
         if bounds is None:
             return near
+        if not bounds.finite:
+            near *= 10 ** np.maximum(self.rng.uniform(-_OPEN_DECADES, _OPEN_DECADES, shape), 0)
         closed = np.isfinite(bounds.high - bounds.low)
         low = np.where(closed, bounds.low, 0)
         high = np.where(closed, bounds.high, 1)
@@ -79,15 +87,20 @@ class Table:
         """A data set at each theta, or what `read` makes of it; and whether it is usable."""
         size = max(1, _BLOCKS_PER_CALL * block_values() // self.layout.cells)
         # Padding would waste a host simulator's calls, and a power of two shares compiled code.
+        size = min(size, _MOST_HOST_SETS) if self.simulator.on_host else size
         size = 1 << min(size.bit_length() - 1, (len(xs) - 1).bit_length())
         run = compiled.bind(_simulate, self.simulator, self.layout, self.theta, read)
         parts = []
-        for start in range(0, len(xs), size):
-            chunk = xs[start : start + size]
-            chunk = chunk if self.simulator.on_host else np.resize(chunk, (size, xs.shape[1]))
-            numbers = np.arange(len(chunk), dtype=np.uint32) + self.simulations
-            self.simulations += min(size, len(xs) - start)
-            parts.append(jax.device_get(self.simulator.run(lambda: run(chunk, numbers))))  # noqa: B023
+        with progress("Simulating", len(xs)) as bar:
+            for start in range(0, len(xs), size):
+                chunk = xs[start : start + size]
+                count = len(chunk)
+                chunk = chunk if self.simulator.on_host else np.resize(chunk, (size, xs.shape[1]))
+                numbers = np.arange(len(chunk), dtype=np.uint32) + self.simulations
+                self.simulations += count
+                call = functools.partial(run, chunk, numbers)
+                parts.append(jax.device_get(self.simulator.run(call)))
+                bar.update(count)
         values, usable = (np.concatenate(part)[: len(xs)] for part in zip(*parts, strict=True))
         return values, usable
 

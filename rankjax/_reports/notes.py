@@ -36,11 +36,12 @@ def _unseen(found: Survey, intervals: dict[str, Interval]) -> list[str]:
     """The parameters whose intervals fill their bounds."""
     chart = found.land.chart
     names = chart.theta.names()
-    shares = {
-        names[j]: intervals[names[j]].width / (chart.high[j] - chart.low[j])
-        for j in chart.theta.display_order()
-    }
-    return [name for name, share in shares.items() if share >= _FILLED_SHARE]
+    ends = np.array([tuple(intervals[name]) for name in names]).T
+    # Both as they are and, for a scale, in their orders of magnitude.
+    ends = np.clip(ends, chart.low, chart.high)
+    plain = np.diff(ends, axis=0)[0] / (chart.high - chart.low)
+    shares = np.minimum(plain, np.diff(chart.to_u(ends), axis=0)[0] / chart.span)
+    return [names[j] for j in chart.theta.display_order() if shares[j] >= _FILLED_SHARE]
 
 
 def _describe(found: Survey, probe: Probe) -> str:
@@ -126,8 +127,8 @@ def write_notes(
     elif unseen := _unseen(found, intervals):
         notes.append(
             f"The statistic has little to say about {_listed(unseen)}: it accepts nearly all of "
-            "the range. It may be missing what the parameter does. If you know what that is, give "
-            "`rj.SimulatedScore` a `summary` that shows it."
+            "the range. This sample may hold no more, or the features may miss what the parameter "
+            "does. If you know what that is, give `rj.SimulatedScore` a `summary` that shows it."
         )
     if open_ended := [names[j] for j in np.flatnonzero(~land.chart.closed)]:
         notes.append(

@@ -24,6 +24,8 @@ from .._learning.network import Reader
 _USUAL_SHARE = 0.985
 # Past that it should reject at once.
 _GAIN_WEIGHT = 3.0
+# A rival's squared error counts as at least this share of theta's, as it is 0 for a flat data set.
+_LEAST_ERROR = 1e-4
 # A curve that is too long to be stored finely still leaves residuals that follow each other. What
 # their first lags gain counts beyond this, which noise passes about once in 700 times.
 _LAGS = (1, 2)
@@ -61,11 +63,11 @@ class Rivals(NamedTuple):
 
 
 def _gain(cells: Cells, residuals: Cells, curves: Curves) -> Float[Array, ""]:
-    left = jnp.nan_to_num(residuals * curves.weights)
+    left = residuals * curves.weights
     squares = jnp.sum(left**2) + 1e-30
     # The stored curves' errors are a difference, which rounding limits.
-    floor = 16 * jnp.finfo(left.dtype).eps * jnp.nansum((cells * curves.weights) ** 2)
-    best = jnp.maximum(curves.errors(cells).min(), 0) + floor
+    floor = 16 * jnp.finfo(left.dtype).eps * jnp.sum((jnp.nan_to_num(cells) * curves.weights) ** 2)
+    best = jnp.maximum(curves.errors(cells).min(), 0) + floor + _LEAST_ERROR * squares
     gain = left.size * jnp.log(squares / best)
     if not curves.smooth:
         return gain

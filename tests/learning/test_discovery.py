@@ -169,3 +169,21 @@ def test_what_is_remembered_follows_the_simulators_captured_values():
         rj.RankTest(NORMAL, X + i, {"loc": (0, 1), "scale": (1, 2)}, key=i) for i in (0, 1)
     )
     assert learned(first) is learned(second)
+
+
+def test_an_open_bound_is_tried_over_orders_of_magnitude():
+    def simulate(key, theta, n):
+        return jnp.maximum(theta["a"] * (1 + X**2) + jax.random.normal(key, (n,)), 10)
+
+    assert learned(rj.RankTest(simulate, X, {"a": (0, np.inf)}, key=0)).structure.trend
+
+
+@pytest.mark.usefixtures("no_network")
+def test_a_series_of_random_length_keeps_its_order_beside_its_times():
+    def simulate(key, theta, n):
+        first, second = jax.random.split(key)
+        rows = jnp.column_stack([np.arange(n), series(first, theta, n)])
+        return jnp.where(rows[:, :1] < jax.random.randint(second, (), 40, n), rows, jnp.nan)
+
+    test = rj.RankTest(simulate, np.zeros((N, 2)), BOUNDS, key=0, missing="simulated")
+    assert learned(test).structure.lags

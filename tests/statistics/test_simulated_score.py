@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import rankjax as rj
 from rankjax._statistics.base import Sizes
-from tests.common import BOUNDS, DATA, NORMAL, TRUTH, bernoulli, quick_test
+from tests.common import BOUNDS, DATA, NORMAL, TRUTH, bernoulli, learned, quick_test
 
 
 def variables(data=DATA, theta=TRUTH, bounds=BOUNDS):
@@ -104,3 +104,29 @@ def test_refusals():
         quick_test(statistic=rj.SimulatedScore(lags=50)).rank(TRUTH)
     with pytest.raises(TypeError, match=r"summary.*jax\.numpy"):
         quick_test(statistic=rj.SimulatedScore(np.median)).rank(TRUTH)
+
+
+def test_a_theta_whose_simulations_are_all_zero_is_rejected():
+    x = np.linspace(-1, 1, 30)
+
+    def simulate(key, theta, n):
+        return rj.models.sample_poisson(key, jnp.exp(theta["a"] + x))
+
+    data = simulate(jax.random.key(1), {"a": 2.0}, 30)
+    test = rj.RankTest(simulate, data, {"a": (-10, 5)}, key=0, m=100)
+    assert learned(test).curves and test.accepts({"a": 2.0}, 0.99)
+    assert [test.rank({"a": a}) for a in (0.0, -3.0, -5.0, -9.0)] == [100] * 4
+
+
+@pytest.mark.slow
+def test_a_hole_in_a_curve_leaves_the_gradient_finite():
+    def simulate(key, theta, n):
+        return jnp.exp((theta["a"] * np.arange(n) + jax.random.normal(key, (n,))) / 5)
+
+    data = np.array(simulate(jax.random.key(1), {"a": 1.0}, 10))
+    data[3] = np.nan
+    statistic = rj.SimulatedScore(pilot=16)
+    test = rj.RankTest(
+        simulate, data, {"a": (0, 3)}, key=0, m=20, statistic=statistic, missing="ignore"
+    )
+    assert jax.grad(test.gap)({"a": 1.3})["a"] > 0
