@@ -24,7 +24,7 @@ _SIZE_DECAYS = (0.0, 0.5, 0.8, 0.9, 0.97)
 # A variance is also predicted as a mix of the mean square and a moving average of the squares.
 _VARIANCE_DECAYS = (0.0, 0.5, 0.75, 0.88, 0.96)
 _VARIANCE_SHARES = (0.3, 0.7, 0.93)
-_GAIN_UNITS = 10
+_GAIN_UNITS = 10  # so that a gain of a tenth a row is where the drawing in starts
 # In standard deviations: where a distribution's shape is read, and the states of a transition.
 _SHAPE_KNOTS = np.array([-1.8, -1.2, -0.6, 0, 0.6, 1.2, 1.8])
 _STATE_KNOTS = np.array([-0.7, 0, 0.7])
@@ -33,6 +33,16 @@ _SHARPNESS = 3.0
 _OPENINGS = (4, 16, 64)
 # Relative to each predictor's variance. Moving averages are nearly collinear with the lags.
 _RIDGE = 1e-4
+_RIDGE_FLOOR = 0.01
+# Added to standardised sizes and squares before their logarithms. Small ones would otherwise be the
+# noisiest, except in the opening rows, where a series that grows starts very small.
+_SIZE_OFFSET = 0.05
+_SQUARE_OFFSET = 0.1
+_OPENING_OFFSET = 1e-4
+# These only keep a constant series finite.
+_LEAST_SIZE = 1e-3
+_LEAST_NOISE = 1e-6
+_MOST_CORRELATION = 0.9999
 # Each column is predicted from the last values of up to so many others.
 _MOST_NEIGHBOURS = 3
 # With more columns than these, the fine features and then the main ones are averaged over them.
@@ -61,7 +71,7 @@ def regress(response: Float[Array, " rows"], predictors: Float[Array, "k rows"])
     terms -= terms.mean(1, keepdims=True)
     gram = dot(terms, terms.T) / terms.shape[1]
     factor = jax.lax.linalg.cholesky(
-        gram + jnp.diag(_RIDGE * (jnp.diag(gram) + 0.01)), symmetrize_input=False
+        gram + jnp.diag(_RIDGE * (jnp.diag(gram) + _RIDGE_FLOOR)), symmetrize_input=False
     )
     explained = factor[-1, :-1]
     left = jnp.sqrt(dot(np.triu(np.ones(gram.shape, gram.dtype), 1), factor[-1] ** 2))[:-1]
@@ -75,7 +85,8 @@ def shape(z: Float[Array, " rows"]) -> Float[Array, " k"]:
     steps = step(_SHARPNESS * (z - _SHAPE_KNOTS[:, None])).mean(1)
     sizes = jnp.abs(z)
     return jnp.append(
-        steps, jnp.stack([jnp.log(sizes.mean() + 1e-3), jnp.log(sizes + 0.05).mean()])
+        steps,
+        jnp.stack([jnp.log(sizes.mean() + _LEAST_SIZE), jnp.log(sizes + _SIZE_OFFSET).mean()]),
     )
 
 
@@ -94,7 +105,7 @@ def _states(z: Array, residuals: Array, structure: Structure) -> list[Array]:
 
 def _volatility(z: Array, residuals: Array, structure: Structure) -> list[Array]:
     """Dependence in the size of the values."""
-    sizes = jnp.log(residuals**2 + 0.1)
+    sizes = jnp.log(residuals**2 + _SQUARE_OFFSET)
     fit = regress(sizes, structure.averages(sizes - sizes.mean(), _SIZE_DECAYS))
     squares = z**2
     recent = structure.averages(squares - 1, _VARIANCE_DECAYS)
@@ -102,7 +113,7 @@ def _volatility(z: Array, residuals: Array, structure: Structure) -> list[Array]
     scales = []
     for share in _VARIANCE_SHARES:
         variances = 1 + share * recent
-        scales.append(jnp.log((squares / variances).mean(1) + 1e-6))
+        scales.append(jnp.log((squares / variances).mean(1) + _LEAST_NOISE))
         # What the normal likelihood gains. Small gains matter most, so large ones are drawn in.
         gains.append(jnp.arcsinh(_GAIN_UNITS * (scales[-1] + jnp.log(variances).mean(1))))
     return [fit.correlations, *gains, scales[-1]]
@@ -112,7 +123,7 @@ def _opening(z: Array, structure: Structure) -> Float[Array, " k"]:
     ages = np.arange(len(z)) if structure.ages is None else structure.ages
     windows = jnp.stack([ages < rows for rows in _OPENINGS]).astype(z.dtype)
     weights = windows / windows.sum(1, keepdims=True) - 1 / len(z)
-    return dot(weights, jnp.stack([z, jnp.log(z**2 + 1e-4)], axis=1)).ravel()
+    return dot(weights, jnp.stack([z, jnp.log(z**2 + _OPENING_OFFSET)], axis=1)).ravel()
 
 
 def own_fit(cells: Cells, structure: Structure) -> OwnFit:
@@ -130,8 +141,9 @@ def own_fit(cells: Cells, structure: Structure) -> OwnFit:
         lags = [structure.lagged(z[None], lag) for lag in structure.lags]
         own = jnp.concatenate([*lags, structure.averages(z, _LINEAR_DECAYS)])
         fit = regress(z, jnp.concatenate([own, structure.lagged(others, 1)]))
-        noise = jnp.sqrt(jnp.mean(fit.residuals**2) + 1e-12)
+        noise = jnp.sqrt(jnp.mean(fit.residuals**2) + _LEAST_NOISE**2)
         residuals = fit.residuals / noise
+        # As for a first-order autoregression, whose correlation is tanh of this.
         first = fit.correlations[0]
         error = noise * jnp.exp(first) * jnp.cosh(first) / np.sqrt(len(z))
         fine = [
@@ -149,7 +161,7 @@ def own_fit(cells: Cells, structure: Structure) -> OwnFit:
     else:
         main, fine, error, residuals = jax.vmap(column)(z, others)
     together = [jnp.mean(residuals * jnp.roll(residuals, shift, 0), 1) for shift in shifts]
-    main = jnp.column_stack([main, *(jnp.arctanh(0.9999 * x) for x in together)])
+    main = jnp.column_stack([main, *(jnp.arctanh(_MOST_CORRELATION * x) for x in together)])
     main = main.mean(0) if len(z) > MOST_SEPARATE_COLUMNS else main
     fine = fine.mean(0) if len(z) > _MOST_FINE_COLUMNS else fine
     spread = (spread * unit)[:, 0]

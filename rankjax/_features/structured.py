@@ -15,16 +15,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._core.arrays import positive_or, repeat_finite, spread
+from .._core.arrays import repeat_finite, spread
 from .._core.blocks import block_size, map_blocks
 from .._core.trees import replace
 from .._simulators.simulations import Simulations
 from .._space.parameters import Parameters
-from .cells import CellFeatures, Movements, Standardiser
+from .cells import CellFeatures, Movements
 from .jacobian import Stride, jacobian, simulations_needed
 from .plans import AbstractPlan, Adapted, unless_failed
 from .scales import SQUASH
 from .series import MOST_SEPARATE_COLUMNS, OwnFit, own_fit
+from .standardising import Standardiser
 from .structure import Cells, Structure, filled, seen_mean
 from .whitening import RowWhitening
 
@@ -44,6 +45,8 @@ _LONGEST_FEATURE_MOVE = 1.0
 # The noise in counts changes with theta, and a search finds where it is kindest. So their steps
 # grow until it is this small.
 _DISCRETE_NOISE = 0.04
+# Of a standardised cell in a small pilot, where it may have seen no event.
+_LEAST_CELL_VARIANCE = 0.25
 # Intermediate values for each cell, and for each of a series.
 _VALUES_PER_CELL = 8
 _VALUES_PER_SERIES_CELL = 24
@@ -184,7 +187,7 @@ class StructuredPlan(AbstractPlan):
         variance = square / _SQUARE_WEIGHT - mean**2
         # Under common keys a shift leaves the pilot's own variance exactly as it was.
         variance_rises = square_rises / _SQUARE_WEIGHT - 2 * mean * rises
-        variance = jnp.maximum(variance, 0.25)
-        log_spread = variance_rises / (2 * positive_or(variance, 1))
+        variance = jnp.maximum(variance, _LEAST_CELL_VARIANCE)
+        log_spread = variance_rises / (2 * variance)
         # And a wider spread moves the pilot's own mean, which is noise.
         return Movements(rises - mean * log_spread, log_spread)

@@ -27,13 +27,14 @@ _MOST_SETS = 2**16
 _LEAST_SETS = 2**10
 # Long series need no more than this many cells in all: their scores have power on their own.
 _MOST_CELLS = 2**26
+# Small enough to train in some ten CPU seconds. The score, not the network, gives the precision.
 _WIDTH = 96
 _DEPTH = 3
 _PARTS = 8
 _EPOCHS = 32
 _BATCH = 256
 _LEARNING_RATE = 5e-3
-# A series with a trend also gives its level and its spread in so many stretches.
+# A series with a trend also gives its level in so many stretches.
 _STRETCHES = 16
 
 Layers = list[tuple[Float[Array, "inputs outputs"], Float[Array, " outputs"]]]

@@ -24,7 +24,7 @@ _UNGUIDED_PATIENCE = (20, 15)
 _LONGEST_CLIMB = 1500
 # Beyond an end, keep looking while the excess stays below this.
 _HOPEFUL = 2.2
-_MOST_DIPS = 20
+_MOST_DIPS = 20  # that are crossed in one ascent
 # Above the first excess a step is corrected; above the second, later steps are shortened.
 _ASTRAY = 1.3
 _LOST = 6.0

@@ -27,6 +27,7 @@ _MOST_SETS = 24
 _CURVE_SETS = 16
 _SCREENED_PER_PARAMETER = 24
 _ITERATIONS = 25
+# Differences that must shrink by this factor are taken again before any step, up to so many times.
 _FAR_TOO_LONG = 2
 _RETRIES = 8
 

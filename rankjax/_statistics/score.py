@@ -211,7 +211,14 @@ class Score(AbstractStatistic):
         misfit = jnp.maximum(jnp.sum(pool.r[:m] ** 2, axis=1) - jnp.sum(scores**2, axis=1), 0)
         weights = pool.weights[:m] * finite
         split = Split.of(
-            scores, weights, prepared.jacobian, m, skewed=True, pivotal=False, misfit=misfit
+            scores,
+            weights,
+            prepared.jacobian,
+            m,
+            skewed=True,
+            pivotal=False,
+            long_tailed=True,
+            misfit=misfit,
         )
         split = split.without(~(finite & pool.usable[:m]))
         gradients = all_gradients(default.aim, prepared.theta, gradients)

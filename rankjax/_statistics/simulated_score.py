@@ -240,8 +240,16 @@ class SimulatedScore(AbstractStatistic):
     def split(self, prepared: Prepared, pool: Pool, m: int) -> Split:
         slopes = apply(pool.white, prepared.jacobian)
         # The features of a data set's own fit are on the scale of a likelihood ratio already.
-        skewed = self.learned.structure is None
-        split = Split.of(pool.r, pool.weights, slopes, m, skewed=skewed, pivotal=self.pivotal)
+        own_fit = self.learned.structure is not None
+        split = Split.of(
+            pool.r,
+            pool.weights,
+            slopes,
+            m,
+            skewed=not own_fit,
+            pivotal=self.pivotal,
+            long_tailed=own_fit,
+        )
         return split.without(~pool.usable[:m])
 
     def compare(

@@ -19,9 +19,10 @@ _LEASH_SHARE = 0.995
 _STRAY_WEIGHT = 0.5
 # The third moments are too many to estimate beyond this many parameters.
 _MOST_SKEWED = 6
-# Misfit counts only beyond its mean plus this many standard deviations, and past this share of the
-# data sets. So it removes far-off roots of the score, and costs a correct model almost no width.
+# Misfit counts only beyond its mean plus this many standard deviations, so that it removes far-off
+# roots of the score and costs a correct model almost no width.
 _MISFIT_DEVIATIONS = 1.5
+# Where rare events give it a long tail, it must pass this share of the data sets too.
 _MISFIT_SHARE = 0.985
 _MISFIT_WEIGHT = 0.1
 _MISFIT_CURVE = 0.2
@@ -53,6 +54,7 @@ class Split(NamedTuple):
         *,
         skewed: bool,
         pivotal: bool,
+        long_tailed: bool,
         misfit: Float[Array, " sets"] | None = None,
     ) -> "Split":
         """The first m rows of `r` are the ranked data sets. `slopes` is their Jacobian.
@@ -70,7 +72,7 @@ class Split(NamedTuple):
             misfit = jnp.maximum(jnp.sum(r * r, axis=1) - jnp.sum(scores**2, axis=1), 0)
         weights = weights / jnp.maximum(weights.sum(), 1)
         usual = dot(weights, misfit)
-        tail = shared_quantile(misfit, weights > 0, _MISFIT_SHARE)
+        tail = shared_quantile(misfit, weights > 0, _MISFIT_SHARE) if long_tailed else 0
         total_weight = _PIVOTAL_TOTAL_WEIGHT if pivotal else _TOTAL_WEIGHT
         return cls(
             scores[:m],
