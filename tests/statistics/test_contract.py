@@ -34,7 +34,7 @@ def rounded(key, theta, n):
 
 
 STATISTICS = {
-    "simulated score": rj.SimulatedScore(),
+    "simulated score": rj.SimulatedScore(pilot=32),
     "simulated score, aimed": rj.SimulatedScore(pilot=32).aimed(Quantity("loc").gradient),
     "simulated score, summary": rj.SimulatedScore(
         lambda x: jnp.array([x.mean(), x.max()]), pilot=32
