@@ -68,7 +68,7 @@ class Structure(eqx.Module):
     offsets: Float[Any, "columns 1"]
     # Whether a cell's mean depends on its position, as in a curve or a regression.
     trend: bool = eqx.field(static=True)
-    # The lags at which rows depend on each other. None where their order does not matter.
+    # The lags at which rows depend on each other. Empty where their order does not matter.
     lags: tuple[int, ...] = eqx.field(static=True)
     # In a panel, how many rows of its own series come before each.
     ages: Int[Any, " rows"] | None

@@ -33,7 +33,7 @@ def _trading_off(found: Survey, intervals: dict[str, Interval]) -> list[str]:
 
 
 def _unseen(found: Survey, intervals: dict[str, Interval]) -> list[str]:
-    """The parameters whose intervals fill their bounds."""
+    """The parameters whose intervals fill their bounds, and not for want of a budget."""
     chart = found.land.chart
     names = chart.theta.names()
     ends = np.array([tuple(intervals[name]) for name in names]).T
@@ -41,7 +41,8 @@ def _unseen(found: Survey, intervals: dict[str, Interval]) -> list[str]:
     ends = np.clip(ends, chart.low, chart.high)
     plain = np.diff(ends, axis=0)[0] / (chart.high - chart.low)
     shares = np.minimum(plain, np.diff(chart.to_u(ends), axis=0)[0] / chart.span)
-    return [names[j] for j in chart.theta.display_order() if shares[j] >= _FILLED_SHARE]
+    filled = [names[j] for j in chart.theta.display_order() if shares[j] >= _FILLED_SHARE]
+    return [name for name in filled if not intervals[name].approximate]
 
 
 def _describe(found: Survey, probe: Probe) -> str:
@@ -126,9 +127,10 @@ def write_notes(
         )
     elif unseen := _unseen(found, intervals):
         notes.append(
-            f"The statistic has little to say about {_listed(unseen)}: it accepts nearly all of "
-            "the range. This sample may hold no more, or the features may miss what the parameter "
-            "does. If you know what that is, give `rj.SimulatedScore` a `summary` that shows it."
+            f"The statistic has little to say about {_listed(unseen)}: what it accepts spans "
+            "nearly all of the range. This sample may hold no more, or the features may miss what "
+            "the parameter does. If you know what that is, give `rj.SimulatedScore` a `summary` "
+            "that shows it."
         )
     if open_ended := [names[j] for j in np.flatnonzero(~land.chart.closed)]:
         notes.append(
