@@ -18,6 +18,9 @@ from .arrays import positive_or, sort
 
 # Keeps the smoothed rank, and the square of its gradient, finite in float32.
 _LARGEST_EXCESS = 1e12
+# A theta where fewer of the simulations succeed lies outside the parameter space. Too few data
+# sets would be left to reject it, wherever it lies.
+LEAST_SUCCESS = 1 / 50
 
 
 def _exact(level: float) -> Fraction:
@@ -109,7 +112,9 @@ class Ranking(NamedTuple):
     def void(self) -> Bool[Array, ""]:
         """Whether there is nothing to rank, in which case theta is rejected."""
         z = self.z
-        return jnp.isnan(z[0]) | jnp.isnan(z[1:]).all() | ~jnp.isfinite(z).any()
+        simulated = len(z) - 1
+        too_few = simulated - self.failures() < LEAST_SUCCESS * simulated
+        return jnp.isnan(z[0]) | too_few | ~jnp.isfinite(z).any()
 
     def failures(self) -> Int[Array, ""]:
         return jnp.isnan(self.z[1:]).sum()

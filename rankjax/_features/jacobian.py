@@ -1,7 +1,9 @@
 """How the features' mean moves with theta, by central differences under common keys.
 
 Autodiff would be silently zero through a count or `u < w`. No fixed step suits every model, so
-each parameter's step is tuned until the whitened mean moves by about 1.
+each parameter's step is tuned until the whitened mean moves by 1 or so. The pilot's data sets go
+in pairs, of which one steps up and the other down. Each has its value at theta already, so that
+gives two differences for the price of one.
 """
 
 from collections.abc import Callable
@@ -11,27 +13,53 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._core.arrays import positive_or, safe_sqrt
+from .._core.arrays import dot, positive_or, safe_sqrt
 from .._simulators.simulations import Seed, Simulations
 from .._space.parameters import Parameters
 
 # The pilot is cut into blocks. Each tuning round uses one, and then all are used with that step.
-BLOCKS = 8
-_TUNING_ROUNDS = 4
-_FIRST_STEP = 1e-3  # of the bounds' range
-_MOST_GROWTH, _MOST_SHRINKAGE = 40.0, 2000.0  # in one round
+_MOST_BLOCKS = 8
+# It takes two pairs to tell a move from noise.
+LEAST_PILOT = 4
+_LEAST_TUNING_ROUNDS = 2
+_MOST_TUNING_ROUNDS = 4
+# The first step is this share of the bounds' range, unless that is so many times theta's size.
+_FIRST_STEP = 1e-3
+_LONGEST_FIRST_STEP = 100.0
+# A difference that lasts this well is taken off whole, since a smooth simulator then has no noise.
+_WHOLLY_LASTING = 0.8
+# In one round.
+_MOST_GROWTH = 40.0
+_MOST_SHRINKAGE = 2000.0
 
 
 class Stride(NamedTuple):
-    """Where common keys leave much noise, as with counts, a step moves the mean by more than 1."""
+    """How far a step moves the whitened mean: further where common keys leave much noise."""
 
-    # It grows until the Jacobian's relative error is this, or the move is the longest.
+    # The move grows until the Jacobian's relative error is this, or it is the longest.
     tolerated_noise: float = 0.12
     longest: float = 2.5
+    shortest: float = 1.0
+    # How many ways each data set steps. With 2 it is its own pair, which suits noisy differences.
+    ways: int = 1
 
 
-def simulations_needed(pilot: int, parameters: int) -> int:
-    return 2 * parameters * pilot // BLOCKS * (BLOCKS + _TUNING_ROUNDS)
+def _block_size(pilot: int) -> int:
+    return max(2 * (pilot // (2 * _MOST_BLOCKS)), LEAST_PILOT)
+
+
+def in_blocks(pilot: int) -> int:
+    """The nearest size of pilot that is a whole number of blocks."""
+    return _block_size(pilot) * max(round(pilot / _block_size(pilot)), 1)
+
+
+def _tuning_rounds(pilot: int) -> int:
+    return min(max(pilot // _block_size(pilot), _LEAST_TUNING_ROUNDS), _MOST_TUNING_ROUNDS)
+
+
+def simulations_needed(pilot: int, parameters: int, ways: int = 1) -> int:
+    size = _block_size(pilot)
+    return ways * parameters * size * (pilot // size + _tuning_rounds(pilot))
 
 
 def _step_limits(theta: Parameters) -> tuple[Array, Array, Array]:
@@ -43,6 +71,7 @@ def _step_limits(theta: Parameters) -> tuple[Array, Array, Array]:
         return unbounded, least, jnp.full_like(x, jnp.inf)
     span = theta.bounds.high - theta.bounds.low
     first = jnp.where(jnp.isfinite(span), _FIRST_STEP * span, unbounded)
+    first = jnp.minimum(first, _LONGEST_FIRST_STEP * jnp.maximum(jnp.abs(x), 1))
     # A positive parameter may be many orders of magnitude below its upper bound.
     first = jnp.where((theta.bounds.low >= 0) & (x > 0), jnp.minimum(first, 0.05 * x), first)
     return first, jnp.maximum(least, theta.bounds.step), jnp.asarray(span)
@@ -58,41 +87,62 @@ def jacobian(
 ) -> Float[Array, "p k"]:
     """`features` is roughly whitened, NaN for a failed data set, and `at_theta` on the pilot."""
     x = theta.vector()
-    size = len(pilot) // BLOCKS
+    size = _block_size(len(pilot))
     first, least, greatest = _step_limits(theta)
+
+    # Those that failed at theta go last, so that they do not spoil the others' pairs.
+    order = jnp.argsort(~jnp.isfinite(at_theta).all(1), stable=True)
 
     def differences(block: Array, step: Array) -> tuple[Array, Array, Array]:
         points = x + jnp.stack([jnp.diag(step), -jnp.diag(step)])
         points = points if theta.bounds is None else theta.bounds.clip(points)
+
+        def one(seed: Seed, points: Float[Array, "p p"]) -> Float[Array, "p k"]:
+            return jax.vmap(lambda point: features(pilot.draw(seed, theta.at(point))))(points)
+
+        members = jnp.repeat(order[block * size + jnp.arange(size)], stride.ways)
+        pairs = len(members) // 2
+        moved = pilot[members].map(one, jnp.tile(points, (pairs, 1, 1)), values=len(x) * values)
         offsets = jnp.diagonal(points - x, axis1=1, axis2=2)
-
-        def one(seed: Seed, centre: Array) -> tuple[Array, Array, Array]:
-            moved = jax.vmap(lambda point: features(pilot.draw(seed, theta.at(point))))(
-                points.reshape(-1, len(x))
-            ).reshape(2, len(x), -1)
-            # Where one side fails, the difference is one-sided.
-            finite = jnp.isfinite(moved).all(-1)
-            moved = jnp.where(finite[..., None], moved, centre)
-            usable = finite.all(0) | jnp.isfinite(centre).all()
-            rise = jnp.where(usable[:, None], moved[0] - moved[1], 0)
-            both = finite.all(0) & (offsets != 0).all(0)
-            bend = jnp.where(both[:, None], jnp.nan_to_num(moved.mean(0) - centre), 0)
-            return rise, bend, jnp.where(usable, jnp.abs(offsets * finite).sum(0), 0)
-
-        members = block * size + jnp.arange(size)
-        return pilot[members].map(one, at_theta[members], values=2 * len(x) * values)
+        centres = at_theta[members].reshape(pairs, 2, 1, -1)
+        return _differences(moved.reshape(pairs, 2, len(x), -1), centres, offsets)
 
     def run(step: Array, turn: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
         block, tuning = turn
         rise, bend, span = differences(block, step)
-        tuned = jnp.clip(
-            step * _change(rise, bend, span, step, len(pilot), stride), least, greatest
-        )
+        change = _change(rise, bend, span, step, len(pilot) * stride.ways // 2, stride)
+        tuned = jnp.clip(step * change, least, greatest)
         return jnp.where(tuning, tuned, step), (rise.sum(0), span.sum(0))
 
-    turns = jnp.arange(-_TUNING_ROUNDS, BLOCKS)
-    _, (rises, spans) = jax.lax.scan(run, jnp.maximum(first, least), (turns % BLOCKS, turns < 0))
-    return rises[_TUNING_ROUNDS:].sum(0) / positive_or(spans[_TUNING_ROUNDS:].sum(0), 1)[:, None]
+    rounds = _tuning_rounds(len(pilot))
+    turns = jnp.arange(-rounds, len(pilot) // size)
+    # Tuning starts from the first blocks, which hold those that did not fail.
+    blocks = jnp.where(turns < 0, (-1 - turns) % (len(pilot) // size), turns)
+    _, (rises, spans) = jax.lax.scan(run, jnp.maximum(first, least), (blocks, turns < 0))
+    return rises[rounds:].sum(0) / positive_or(spans[rounds:].sum(0), 1)[:, None]
+
+
+def _differences(
+    moved: Float[Array, "pairs 2 p k"],
+    centres: Float[Array, "pairs 2 1 k"],
+    offsets: Float[Array, "2 p"],
+) -> tuple[Array, Array, Array]:
+    """For each pair and parameter: the rise, the bend, and the distance that they are over."""
+    usable = jnp.isfinite(centres).all((1, 3))[:, None]
+    centres = jnp.where(usable[..., None], centres, 0)
+    # Where one side fails, the difference is one-sided.
+    finite = jnp.isfinite(moved).all(-1) & usable
+    moved = jnp.where(finite[..., None], moved, centres)
+    # A pair's own difference is taken off as far as it lasts. In a chaotic simulator it does not,
+    # and taking it off would only add noise.
+    before = centres[:, 0] - centres[:, 1]
+    after = moved[:, 0] - moved[:, 1]
+    centred = before - before.mean(0)
+    lost = dot(before - after, centred.mT).sum((0, 2)) / positive_or(jnp.sum(centred**2), 1)
+    lasting = jnp.clip((1 - lost) / _WHOLLY_LASTING, 0, 1)[:, None]
+    both = finite.all(1) & (offsets != 0).all(0)
+    bend = jnp.where(both[..., None], (moved - lasting * centres).mean(1), 0)
+    return after - lasting * before, bend, jnp.abs(offsets * finite).sum(1)
 
 
 def _mean_length(moves: Float[Array, "sets p k"]) -> tuple[Array, Array]:
@@ -107,14 +157,16 @@ def _change(
     bend: Float[Array, "sets p k"],
     span: Float[Array, "sets p"],
     step: Array,
-    pilot: int,
+    pairs: int,
     stride: Stride,
 ) -> Float[Array, " p"]:
     """The factor that takes each step to its target."""
     distance, noise = _mean_length(rise * (step / positive_or(span.mean(0), 1))[:, None])
     # A step that clears a narrow peak on both sides shows no rise at all.
     distance = jnp.maximum(distance, _mean_length(bend)[0])
-    target = jnp.clip(safe_sqrt(noise / pilot) / stride.tolerated_noise, 1, stride.longest)
+    target = jnp.clip(
+        safe_sqrt(noise / pairs) / stride.tolerated_noise, stride.shortest, stride.longest
+    )
     ratio = jnp.maximum(distance / target, 1 / _MOST_GROWTH)
     # Bounded features saturate, so a long move understates how much too long the step is.
     change = jnp.maximum(jax.lax.rsqrt(1 + (ratio / 4) ** 2) / ratio, 1 / _MOST_SHRINKAGE)

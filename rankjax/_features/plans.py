@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from .._core.arrays import repeat_finite
@@ -14,7 +15,7 @@ from .._core.blocks import block_size, map_blocks
 from .._simulators.simulations import Simulations
 from .._space.parameters import Parameters
 from .design import Design
-from .jacobian import BLOCKS, Stride, simulations_needed
+from .jacobian import Stride, simulations_needed
 from .rows import RowFeatures
 from .summary import SummaryFeatures
 from .whitening import RowWhitening
@@ -25,6 +26,11 @@ _LEAST_PILOT = 32
 _MOST_PILOT = 400
 _SUMMARY_PILOT = 200
 _SINGLE_ROW_PILOT = 1000
+# With many rows, a step can reach as far as an interval's end and still move each row little. It
+# then points at the alternatives that matter, where the features' mean follows a curve. These are
+# the shortest and the longest move, of one row and at most.
+_ROW_MOVES = np.array([0.15, 0.5])
+_MOST_MOVES = np.array([2.5, 5.0])
 
 
 class Adapted(NamedTuple):
@@ -107,11 +113,15 @@ class RowPlan(AbstractPlan):
         drawn = pilot.stack(theta)
         stack = pilot.without_failures(drawn)
         features = RowFeatures(design, stack, pilot.layout.context)
-        stride = max(1, len(stack) * design.rows // _PILOT_ROWS)
-        terms = jax.vmap(lambda data_set: features.rows(data_set, stride))(stack)
+        every = max(1, len(stack) * design.rows // _PILOT_ROWS)
+        terms = jax.vmap(lambda data_set: features.rows(data_set, every))(stack)
         aligned = design.missing != "simulated" or design.context > 0
         rows = RowWhitening.of(terms, design.rows, aligned)
-        return _adapted(features, terms, rows, drawn, pilot, self.values)
+        usual = Stride()
+        moves = _ROW_MOVES * np.sqrt(design.rows)
+        shortest, longest = np.clip(moves, [usual.shortest, usual.longest], _MOST_MOVES).tolist()
+        adapted = _adapted(features, terms, rows, drawn, pilot, self.values)
+        return adapted._replace(stride=Stride(shortest=shortest, longest=longest))
 
 
 class SummaryPlan(AbstractPlan):
@@ -136,7 +146,3 @@ class SummaryPlan(AbstractPlan):
         terms = repeat_finite(jax.vmap(features)(stack))[:, :, None]
         rows = RowWhitening.of(terms, 1, aligned=True)
         return _adapted(features, terms, rows, drawn, pilot, self.values)
-
-
-def in_blocks(pilot: int) -> int:
-    return BLOCKS * -(-pilot // BLOCKS)

@@ -130,12 +130,16 @@ class StructuredPlan(AbstractPlan):
         each = _VALUES_PER_SERIES_CELL if self.structure.lags else _VALUES_PER_CELL
         return each * self.structure.places.size
 
+    @property
+    def _ways(self) -> int:
+        return 2 if self.structure.discrete or self.structure.lags else 1
+
     def seeds(self, pilot: int) -> int:
         return _CENTRE_FACTOR * pilot if self.by_cell else pilot
 
     def simulations(self, pilot: int, parameters: int) -> int:
         differenced = 1 + (self.by_cell and self.indices is None)
-        return self.seeds(pilot) + differenced * simulations_needed(pilot, parameters)
+        return self.seeds(pilot) + differenced * simulations_needed(pilot, parameters, self._ways)
 
     def adapt(self, pilot: Simulations, size: int, theta: Parameters) -> Adapted:
         structure = self.structure
@@ -167,7 +171,7 @@ class StructuredPlan(AbstractPlan):
     def _stride(self, longest: float) -> Stride:
         usual = Stride()
         tolerated = _DISCRETE_NOISE if self.structure.discrete else usual.tolerated_noise
-        return Stride(tolerated, max(longest, usual.longest))
+        return Stride(tolerated, max(longest, usual.longest), ways=self._ways)
 
     def _movements(
         self, standardiser: Standardiser, pilot: Simulations, drawn: Array, theta: Parameters

@@ -13,8 +13,8 @@ from .._core.program import Program, trace_in_jax
 from .._core.trees import replace
 from .._data.data_set import Layout
 from .._features.design import Design
-from .._features.jacobian import BLOCKS, jacobian
-from .._features.plans import AbstractPlan, Adapted, RowPlan, SummaryPlan, in_blocks, unless_failed
+from .._features.jacobian import LEAST_PILOT, in_blocks, jacobian
+from .._features.plans import AbstractPlan, Adapted, RowPlan, SummaryPlan, unless_failed
 from .._features.structured import StructuredPlan
 from .._features.whitening import apply, pooled_whitening
 from .._learning.learned import Learned, learn
@@ -26,8 +26,8 @@ from .guided import all_gradients, assess_split
 from .rivals import Rivals
 from .split import Split
 
-# Under a budget. A smaller pilot gives a Jacobian that is mostly noise.
-_CHEAPEST_PILOT = 2 * BLOCKS
+# Only a budget may make the pilot smaller, since its Jacobian is then largely noise.
+_LEAST_STATED_PILOT = 16
 
 
 class Prepared(NamedTuple):
@@ -90,7 +90,9 @@ class SimulatedScore(AbstractStatistic):
         self.learned = Learned()
         self.allowance = math.inf
         self.lags = limits.check_count("lags", lags, 0)
-        self.pilot = None if pilot is None else limits.check_count("pilot", pilot, _CHEAPEST_PILOT)
+        if pilot is not None:
+            pilot = limits.check_count("pilot", pilot, _LEAST_STATED_PILOT)
+        self.pilot = pilot
 
     @property
     def default_m(self) -> int:
@@ -147,7 +149,7 @@ class SimulatedScore(AbstractStatistic):
     def with_pilot(self, pilot: int) -> Self:
         if self.pilot is not None:
             return self
-        return replace(self, pilot=max(_CHEAPEST_PILOT, pilot))
+        return replace(self, pilot=max(LEAST_PILOT, pilot))
 
     def reduced(self, data_set: Array) -> Float[Array, " k"] | None:
         return None if self.summary is None else self.summary(data_set)
