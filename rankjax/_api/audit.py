@@ -16,6 +16,7 @@ from .._ranking.rank_test import RankTest
 from .._ranking.ranker import Ranker
 from .._ranking.repeats import draw_repeat, repeat_of, repeat_test
 from .._reports.audit import Audit, standard_error_of
+from .._search.budget import default_cap
 from .._search.intervals import Interval, find_intervals
 from .._search.survey import survey
 from .._simulators.base import SimulatorLike
@@ -107,11 +108,13 @@ def _intervals(
     """By name, the intervals that `infer` gives in these repeats. It starts from `blank`."""
     draw = ranker.bind(draw_repeat, truth)
     wanted = list(quantities.values())
+    budget = default_cap(ranker, len(wanted)) - ranker.spent
+    options = {"is_start": False, "forgive": True, "budget": budget}
     rows = []
     with progress("Intervals", len(repeats)) as bar:
         for index in repeats:
             repeat = repeat_of(ranker, *draw(np.uint32(index)))
-            with survey(repeat, blank, band, wanted, is_start=False, forgive=True) as found:
-                rows.append(find_intervals(found, len(wanted)))
+            with survey(repeat, blank, band, wanted, **options) as pieces:
+                rows.append(find_intervals(pieces, len(wanted)))
             bar.update()
     return {name: [row[j] for row in rows] for j, name in enumerate(quantities)}

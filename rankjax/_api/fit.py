@@ -12,8 +12,8 @@ from .._core.ranks import Band
 from .._ranking.given import starting_point
 from .._ranking.rank_test import RankTest
 from .._reports.fit import Fit, Status
-from .._search.estimate import find_optima
-from .._search.landscape import Landscape
+from .._search.pieces import Pieces
+from .._search.search import Search
 from .._space import networks
 from .._space.chart import Chart
 from .._space.parameters import Parameters
@@ -70,7 +70,7 @@ def fit(
         raise ValueError("Several `starts` need finite bounds to be drawn from.")
     u = None if init is None or chart is None else chart.start
     if chart and optimizer is None and gradient is None and objective is None and not fresh_keys:
-        return _search(Landscape(ranker, chart, band), u, starts, steps)
+        return _search(Search(ranker, chart, band), u, starts, steps)
 
     from .._training import optimise  # importing optax is slow, and the main job does without it
 
@@ -94,19 +94,21 @@ def fit(
     return Fit(estimate, rank, status, np.sinh(run.losses), path)
 
 
-def _search(land: Landscape, u: np.ndarray | None, starts: int | None, steps: int | None) -> Fit:
-    chart = land.chart
+def _search(search: Search, u: np.ndarray | None, starts: int | None, steps: int | None) -> Fit:
+    chart = search.chart
     probes = np.inf if steps is None else (steps + 1) * (starts or 1)
-    best = find_optima(land, u, starts, everywhere=starts is not None, probes=probes)[0]
+    pieces = Pieces(search, probes)
+    pieces.find(u, starts, all_pieces=False)
+    best = pieces.estimate
     status = Status.CONVERGED if best.verdict.accepted[0] else Status.REJECTED
-    if land.evaluations >= probes and best.verdict.rank > 1:
+    if len(search.probes) >= probes and best.verdict.rank > 1:
         status = Status.OUT_OF_STEPS
     return Fit(
-        chart.theta.result(chart.to_x(best.u), land.ranker.place(chart.theta)),
+        chart.theta.result(chart.to_x(best.u), search.ranker.place(chart.theta)),
         int(best.verdict.rank),
         status,
-        np.array([probe.verdict.smoothed_rank for probe in land.probes], float),
-        chart.theta.result(chart.to_x(np.array([probe.u for probe in land.probes]))),
+        np.array([probe.verdict.smoothed_rank for probe in search.probes], float),
+        chart.theta.result(chart.to_x(np.array([probe.u for probe in search.probes]))),
     )
 
 

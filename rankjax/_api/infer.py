@@ -10,12 +10,13 @@ from jaxtyping import PyTree
 from .._core.keys import KeyLike
 from .._core.limits import check_count
 from .._core.ranks import Band
+from .._core.terminal import metered
 from .._data.checks import Missing
 from .._ranking.given import starting_point
 from .._ranking.rank_test import RankTest, chosen_statistic
 from .._reports.inference import Inference
 from .._reports.notes import write_notes
-from .._search.budget import affordable_size, allowance
+from .._search.budget import affordable_size, allowance, default_cap
 from .._search.dependence import find_dependence
 from .._search.fit_check import check_fit
 from .._search.intervals import find_intervals
@@ -27,6 +28,9 @@ from .._space.bounds import BoundsLike
 from .._space.parameters import Parameters
 from .._space.quantity import named_quantities
 from .._statistics.base import AbstractStatistic
+
+# For the progress bar, until the size of the problem is known.
+_FIRST_GUESS = 30_000
 
 
 def infer(
@@ -63,55 +67,56 @@ def infer(
         budget = check_count("budget", budget, 1)
         # Nothing is simulated until the budget is known to be enough.
         statistic = chosen_statistic(statistic, simulate).with_allowance(0)
-    test = RankTest(simulate, data, bounds, key=key, statistic=statistic, m=m, missing=missing)
-    Band.of(test.m, level)
-    theta = starting_point(test, init)
-    quantities = named_quantities(theta, derived)
-    if budget is not None:
-        test = _within_budget(test, theta, 2 * len(quantities), level, budget, keep_m=m is not None)
-    ranker = test.ranker(theta)
-    band = Band.of(test.m, level)
-    with survey(
-        ranker,
-        theta,
-        band,
-        list(quantities.values()),
-        is_start=init is not None,
-        forgive=True,
-        budget=(budget or np.inf) - ranker.spent,
-    ) as found:
-        intervals = dict(zip(quantities, find_intervals(found, len(quantities)), strict=True))
-        fit = check_fit(found, stated_lags(simulate))
-        dependence = find_dependence(found)
-        notes = write_notes(found, intervals, fit.p_value, dependence)
-    land = found.land
-    u = found.estimate.u
+    with metered(budget or _FIRST_GUESS, most=budget or np.inf):
+        test = RankTest(simulate, data, bounds, key=key, statistic=statistic, m=m, missing=missing)
+        Band.of(test.m, level)
+        theta = starting_point(test, init)
+        quantities = named_quantities(theta, derived)
+        if budget is not None:
+            test = _within_budget(test, theta, len(quantities), level, budget, keep_m=m is not None)
+        ranker = test.ranker(theta)
+        band = Band.of(test.m, level)
+        with survey(
+            ranker,
+            theta,
+            band,
+            list(quantities.values()),
+            is_start=init is not None,
+            forgive=True,
+            budget=(budget or default_cap(ranker, len(quantities))) - ranker.spent,
+        ) as pieces:
+            intervals = dict(zip(quantities, find_intervals(pieces, len(quantities)), strict=True))
+            fit = check_fit(pieces, stated_lags(simulate), may_simulate=budget is None)
+            dependence = find_dependence(pieces)
+            notes = write_notes(pieces, intervals, fit.p_value, dependence)
+    search = pieces.search
+    u = pieces.estimate.u
     return Inference(
         estimate={
-            name: float(land.target(j).values(u[None])[0]) for j, name in enumerate(quantities)
+            name: float(search.target(j).values(u[None])[0]) for j, name in enumerate(quantities)
         },
         intervals=intervals,
-        theta=theta.result(land.chart.to_x(u), ranker.place(theta)),
+        theta=theta.result(search.chart.to_x(u), ranker.place(theta)),
         level=band.attained,
         fit_p_value=fit.p_value,
         fit_excuse=fit.excuse,
         dependent=dependence is not None,
         notes=notes,
-        simulations=ranker.spent + land.simulations + fit.simulations,
+        simulations=ranker.spent + search.simulations + fit.simulations,
         seconds=time.perf_counter() - began,
         test=test,
-        searched=None if budget is None else cloud_region(land, band),
+        searched=None if budget is None else cloud_region(search, band),
     )
 
 
 def _within_budget(
-    test: RankTest, theta: Parameters, ends: int, level: float, budget: int, keep_m: bool
+    test: RankTest, theta: Parameters, names: int, level: float, budget: int, keep_m: bool
 ) -> RankTest:
     """The largest version of the test that the search can afford."""
     ranker = test.ranker(theta)
-    allowed = allowance(ranker, ends, level, budget, keep_m)
+    allowed = allowance(ranker, names, level, budget, keep_m)
     ranker = ranker.varied(statistic=ranker.statistic.with_allowance(allowed)).informed(theta)
-    m, pilot = affordable_size(ranker, ends, level, budget, keep_m)
+    m, pilot = affordable_size(ranker, names, level, budget, keep_m)
     return test.changed(
         lambda _: ranker.varied(m=m, statistic=ranker.statistic.with_pilot(pilot)),
         m=m,

@@ -5,6 +5,7 @@ from jaxtyping import PyTree
 from .._core.ranks import Band
 from .._ranking.given import starting_point
 from .._ranking.rank_test import RankTest
+from .._search.budget import default_cap
 from .._search.intervals import Interval, find_intervals
 from .._search.survey import survey
 from .._space.quantity import Of, Quantity
@@ -27,5 +28,10 @@ def interval(
     theta = starting_point(test, init)
     ranker = test.ranker(theta)
     is_start = init is not None
-    with survey(ranker, theta, band, [Quantity(of)], is_start=is_start, forgive=True) as found:
-        return find_intervals(found, 1)[0]
+    options = {
+        "is_start": is_start,
+        "forgive": True,
+        "budget": default_cap(ranker, 1) - ranker.spent,
+    }
+    with survey(ranker, theta, band, [Quantity(of)], **options) as pieces:
+        return find_intervals(pieces, 1)[0]

@@ -41,18 +41,18 @@ def rashomon_set(
     band = Band.of(test.m, level)
     theta = starting_point(test, init)
     ranker = test.ranker(theta)
-    with survey(ranker, theta, band, is_start=init is not None) as found:
-        land = found.land
-        outline(land, found.centres, fill=True)
-        wander(land, _CANDIDATES_PER_MEMBER * size)
-    accepted = land.accepted(0)
+    with survey(ranker, theta, band, is_start=init is not None) as pieces:
+        search = pieces.search
+        outline(pieces, fill=True)
+        wander(search, _CANDIDATES_PER_MEMBER * size)
+    accepted = search.accepted(0)
     if not accepted:
         raise ValueError("The test accepts no parameter: the model does not fit these data.")
-    inner = [p for p in accepted if not _INSIDE < p.verdict.excess[0] < 1] or accepted
+    inner = [p for p in accepted if not _INSIDE < p.excess[0] < 1] or accepted
     us = np.unique([probe.u for probe in inner], axis=0)
     if len(us) < size:
         raise ValueError(f"Only {len(us)} distinct parameters are accepted, and `size` is {size}.")
-    xs = land.chart.to_x(us)
+    xs = search.chart.to_x(us)
     if prediction is None:
         stories = us / np.where(np.ptp(us, axis=0) > 0, np.ptp(us, axis=0), 1)
     else:

@@ -1,24 +1,27 @@
-"""Simulations at many thetas, each with a key of its own."""
+"""Simulations at many thetas."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from .._core import compiled, keys
 from .._core.blocks import block_values
-from .._core.terminal import progress
+from .._core.terminal import meter, metered
 from .._data.data_set import Layout
 from .._simulators.base import AbstractSimulator
 from .._space.parameters import Parameters
 
-# A call simulates about this many blocks of cells: a fraction of a second.
-_BLOCKS_PER_CALL = 2
-# Each call of a Python simulator may be slow, so its progress shows after this many.
-_MOST_HOST_SETS = 512
+# Answers are read after about this many blocks of cells: a fraction of a second.
+_BLOCKS_PER_READ = 2
+# The data sets in one call. A search asks for a few at a time, and a CPU would pay for padding.
+_SMALL_BATCH = 16
+_MOST_SMALL_BATCHES = 512
+_LARGE_BATCH = 1024
+_FIRST_HOST_BATCH = 4
 # Intermediate values, in simulating a cell and in reading it.
 _VALUES_PER_CELL = 16
 # A bound of (0, high) is spread on a log scale from this share of its range; one around 0 likewise.
@@ -51,7 +54,7 @@ def _simulate(
 
 
 class Table:
-    """Counts its simulations, and never uses a key twice."""
+    """Counts its simulations."""
 
     def __init__(self, simulator: AbstractSimulator, layout: Layout, theta: Parameters) -> None:
         self.simulator = simulator
@@ -59,6 +62,7 @@ class Table:
         self.theta = theta
         self.rng = np.random.default_rng(int(keys.Stream.TABLE))
         self.simulations = 0
+        self._bound: tuple[Callable | None, Callable] | None = None
 
     def scatter(self, count: int) -> Float[np.ndarray, "count p"]:
         """Each entry is as likely to be even in its bounds as in its order of magnitude."""
@@ -82,27 +86,53 @@ class Table:
         )
 
     def simulate(
-        self, xs: Float[np.ndarray, "sets p"], read: Callable | None = None
+        self,
+        xs: Float[np.ndarray, "sets p"],
+        read: Callable | None = None,
+        numbers: Int[np.ndarray, " sets"] | None = None,
     ) -> tuple[Any, np.ndarray]:
-        """A data set at each theta, or what `read` makes of it; and whether it is usable."""
-        size = max(1, _BLOCKS_PER_CALL * block_values() // self.layout.cells)
-        # Padding would waste a host simulator's calls, and a power of two shares compiled code.
-        size = min(size, _MOST_HOST_SETS) if self.simulator.on_host else size
-        size = 1 << min(size.bit_length() - 1, (len(xs) - 1).bit_length())
-        run = compiled.bind(_simulate, self.simulator, self.layout, self.theta, read)
+        """A data set at each theta, or what `read` makes of it; and whether it is usable.
+
+        Each gets a key that has not been used, or else the key with its number.
+        """
+        numbers = np.arange(len(xs)) + self.simulations if numbers is None else numbers
+        self.simulations += len(xs)
+        if self._bound is None or self._bound[0] is not read:
+            given = (self.simulator, self.layout, self.theta, read)
+            self._bound = read, compiled.bind(_simulate, *given)
+        run = self._bound[1]
         parts = []
-        with progress("Simulating", len(xs)) as bar:
-            for start in range(0, len(xs), size):
-                chunk = xs[start : start + size]
-                count = len(chunk)
-                chunk = chunk if self.simulator.on_host else np.resize(chunk, (size, xs.shape[1]))
-                numbers = np.arange(len(chunk), dtype=np.uint32) + self.simulations
-                self.simulations += count
-                call = functools.partial(run, chunk, numbers)
-                parts.append(jax.device_get(self.simulator.run(call)))
-                bar.update(count)
+        with metered(len(xs)):
+            for batches in self._batches(len(xs)):
+                calls = [
+                    functools.partial(run, xs[i % len(xs)], numbers[i % len(xs)].astype(np.uint32))
+                    for i in batches
+                ]
+                parts += jax.device_get([self.simulator.run(call) for call in calls])
+                meter().count(sum(np.count_nonzero(i < len(xs)) for i in batches))
         values, usable = (np.concatenate(part)[: len(xs)] for part in zip(*parts, strict=True))
         return values, usable
+
+    def _batches(self, count: int) -> Iterator[list[np.ndarray]]:
+        """The indices for each call, grouped by when they are read. Few sizes mean little code."""
+        block = max(1, _BLOCKS_PER_READ * block_values() // self.layout.cells)
+        block = 1 << (block.bit_length() - 1)
+        if not self.simulator.on_host:
+            is_few = count <= _MOST_SMALL_BATCHES * _SMALL_BATCH and jax.default_backend() == "cpu"
+            size = min(block, _SMALL_BATCH if is_few else _LARGE_BATCH)
+            batches = np.arange(count + -count % size).reshape(-1, size)
+            for start in range(0, len(batches), block // size):
+                yield list(batches[start : start + block // size])
+            return
+        # Padding would waste a Python simulator's calls, and those may be slow: so the first
+        # batches are small, to show the pace.
+        start = 0
+        while start < count:
+            done = self.simulations - count + start
+            size = min(count - start, block, max(done, _FIRST_HOST_BATCH), _LARGE_BATCH)
+            size = 1 << (size.bit_length() - 1)
+            yield [np.arange(start, start + size)]
+            start += size
 
     def replicates(
         self, xs: Float[np.ndarray, "thetas p"], count: int

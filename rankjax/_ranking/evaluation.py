@@ -8,7 +8,7 @@ from .._core.arrays import sort, stop_gradient, tangent_only
 from .._core.ranks import Ranking, merge_ties
 from .._simulators.simulations import Seed
 from .._space.parameters import Parameters
-from .._statistics.base import AbstractStatistic, Assessment, Forgiven
+from .._statistics.base import AbstractStatistic, Assessment
 from .ranker import Ranker
 
 # The data count as discrete if more than this share of the data sets repeat a largest value.
@@ -55,10 +55,8 @@ class Evaluation:
         values = self.statistic.cost(ranker.sizes).values
         return self.simulations[chosen].map(one, extras, values=values, spread=spread)
 
-    def assess(self, gradients: Float[Array, "aims p"], forgiven: Forgiven) -> Assessment:
-        return self.statistic.assess(
-            self.prepared, self.summaries, self.usable, gradients, forgiven
-        )
+    def assess(self, gradients: Float[Array, "aims p"]) -> Assessment:
+        return self.statistic.assess(self.prepared, self.summaries, self.usable, gradients)
 
     def ranking(self, z: Float[Array, " m"] | None = None) -> Ranking:
         """Of the test's own reference variables, or of others made from the same summaries."""

@@ -96,10 +96,15 @@ class Ranker(eqx.Module):
         """`fn(ranker, *args)`, compiled."""
         return self.simulator.run(lambda: compiled.run(fn, self, *args))
 
-    def bind(self, fn: Callable, *fixed: PyTree) -> Callable:
-        """`fn(ranker, *fixed, *arrays)`, compiled, for a loop that passes and gets NumPy arrays."""
+    def launcher(self, fn: Callable, *fixed: PyTree) -> Callable:
+        """`fn(ranker, *fixed, *arrays)`, compiled, for a loop that reads many answers at once."""
         bound = compiled.bind(fn, self, *fixed)
-        return lambda *args: jax.device_get(self.simulator.run(lambda: bound(*args)))
+        return lambda *args: self.simulator.run(lambda: bound(*args))
+
+    def bind(self, fn: Callable, *fixed: PyTree) -> Callable:
+        """The same, for a loop that passes and gets NumPy arrays."""
+        launch = self.launcher(fn, *fixed)
+        return lambda *args: jax.device_get(launch(*args))
 
 
 def draw_noise(ranker: Ranker) -> Draws:

@@ -11,8 +11,8 @@ from jaxtyping import PyTree
 from .._core.terminal import import_extra
 from .._ranking.rank_test import RankTest
 from .._search.intervals import Interval
+from .._search.pieces import MISFIT_LEVEL
 from .._search.regions import RankedPoints
-from .notes import MISFIT_LEVEL
 
 _LINE_WIDTH = 88
 

@@ -5,10 +5,9 @@ import numpy as np
 from .._data.data_set import DataSet
 from .._search.dependence import Dependence
 from .._search.intervals import Interval
-from .._search.landscape import Probe
-from .._search.survey import Survey
+from .._search.pieces import MISFIT_LEVEL, Pieces
+from .._search.probe import Probe
 
-MISFIT_LEVEL = 0.05
 # A parameter whose variance the others inflate this much is not determined on its own.
 _RIDGE_INFLATION = 50
 _FILLED_SHARE = 0.9
@@ -18,12 +17,12 @@ def _listed(names: list[str]) -> str:
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
 
-def _trading_off(found: Survey, intervals: dict[str, Interval]) -> list[str]:
+def _trading_off(pieces: Pieces, intervals: dict[str, Interval]) -> list[str]:
     """The parameters that run along a ridge until a bound stops them."""
-    chart = found.land.chart
+    chart = pieces.search.chart
     inflation = 0
-    for centre in found.centres:
-        frame = found.land.bowl(centre, 0).frame(chart.span)
+    for centre in pieces.centres:
+        frame = pieces.search.frame(centre, 0, reach=1)
         alone = 1 / np.sum(np.linalg.inv(frame) ** 2, axis=0)
         inflation = np.maximum(inflation, np.sum(frame**2, axis=1) / alone)
     names = chart.theta.names()
@@ -32,9 +31,9 @@ def _trading_off(found: Survey, intervals: dict[str, Interval]) -> list[str]:
     return ridge if len(ridge) > 1 and any(intervals[name].at_bound for name in ridge) else []
 
 
-def _unseen(found: Survey, intervals: dict[str, Interval]) -> list[str]:
+def _unseen(pieces: Pieces, intervals: dict[str, Interval]) -> list[str]:
     """The parameters whose intervals fill their bounds, and not for want of a budget."""
-    chart = found.land.chart
+    chart = pieces.search.chart
     names = chart.theta.names()
     ends = np.array([tuple(intervals[name]) for name in names]).T
     # Both as they are and, for a scale, in their orders of magnitude.
@@ -45,21 +44,21 @@ def _unseen(found: Survey, intervals: dict[str, Interval]) -> list[str]:
     return [name for name in filled if not intervals[name].approximate]
 
 
-def _describe(found: Survey, probe: Probe) -> str:
-    theta = found.land.chart.theta
-    x = found.land.chart.to_x(probe.u)
+def _describe(pieces: Pieces, probe: Probe) -> str:
+    theta = pieces.search.chart.theta
+    x = pieces.search.chart.to_x(probe.u)
     return ", ".join(f"{theta.names()[j]} = {x[j]:.3g}" for j in theta.display_order())
 
 
-def _other_pieces(found: Survey) -> list[Probe]:
-    land = found.land
-    estimate = found.estimate
+def _other_pieces(pieces: Pieces) -> list[Probe]:
+    search = pieces.search
+    estimate = pieces.estimate
     return [
         centre
-        for centre in found.centres[1:]
-        if centre.verdict.accepted[0]
-        and land.affords()
-        and not land.probe(land.chart.snap((centre.u + estimate.u) / 2)).verdict.accepted[0]
+        for centre in pieces.centres[1:]
+        if centre.accepted[0]
+        and search.affords()
+        and not search.probe(search.chart.snap((centre.u + estimate.u) / 2)).accepted[0]
     ]
 
 
@@ -83,12 +82,12 @@ def _about_data(data: DataSet) -> list[str]:
 
 
 def write_notes(
-    found: Survey,
+    pieces: Pieces,
     intervals: dict[str, Interval],
     fit_p_value: float | None,
     dependence: Dependence | None,
 ) -> list[str]:
-    land = found.land
+    search = pieces.search
     notes = []
     if fit_p_value is not None and fit_p_value <= MISFIT_LEVEL:
         notes.append(
@@ -96,7 +95,7 @@ def write_notes(
             "promised. "
             + (
                 "Misfit does not narrow the intervals."
-                if land.guided
+                if search.guided
                 else "With this statistic misfit narrows intervals; with the default it does not."
             )
         )
@@ -110,45 +109,47 @@ def write_notes(
         )
     if empty := [name for name, interval in intervals.items() if interval.empty]:
         notes.append(f"No value of {_listed(empty)} within the bounds agrees with the data.")
-    names = land.chart.theta.names()
-    if edge := [names[j] for j in np.flatnonzero(land.chart.on_edge(found.estimate.u))]:
+    names = search.chart.theta.names()
+    if edge := [names[j] for j in np.flatnonzero(search.chart.on_edge(pieces.estimate.u))]:
         notes.append(
             f"The estimate of {_listed(edge)} lies on a bound: the data may point past it."
         )
-    if ridge := _trading_off(found, intervals):
+    if ridge := _trading_off(pieces, intervals):
         notes.append(
             f"The statistic pins down only a combination of {_listed(ridge)}, so their intervals "
             "are wide. Ask for that combination with `derived`."
         )
-    elif pieces := _other_pieces(found):
+    elif others := _other_pieces(pieces):
         notes.append(
-            f"The model also fits in a separate place ({_describe(found, pieces[0])}), as when "
+            f"The model also fits in a separate place ({_describe(pieces, others[0])}), as when "
             "labels can swap. The intervals span all the pieces, so they are wide."
         )
-    elif unseen := _unseen(found, intervals):
+    elif unseen := _unseen(pieces, intervals):
         notes.append(
             f"The statistic has little to say about {_listed(unseen)}: what it accepts spans "
             "nearly all of the range. This sample may hold no more, or the features may miss what "
             "the parameter does. If you know what that is, give `rj.SimulatedScore` a `summary` "
             "that shows it."
         )
-    if open_ended := [names[j] for j in np.flatnonzero(~land.chart.closed)]:
+    if open_ended := [names[j] for j in np.flatnonzero(~search.chart.closed)]:
         notes.append(
             f"For {_listed(open_ended)}, with open bounds, only pieces near `init` were sought."
         )
     if met := [name for name, interval in intervals.items() if interval.at_bound]:
         notes.append(f"* A bound, not the test, sets this end of the interval for {_listed(met)}.")
     if any(interval.approximate for interval in intervals.values()):
-        notes.append("~ This end is approximate: the budget ran out, and a local model placed it.")
-    notes += _about_data(land.ranker.data)
-    if worst := max(int(probe.verdict.failures) for probe in _accepted_or_estimate(found)):
         notes.append(
-            f"Up to {worst} of {land.ranker.m - 1} simulations failed at accepted "
+            "~ The search ran out of simulations before it had settled this end, and moved it outward."
+        )
+    notes += _about_data(search.ranker.data)
+    if worst := max(int(probe.verdict.failures) for probe in _accepted_or_estimate(pieces)):
+        notes.append(
+            f"Up to {worst} of {search.ranker.m - 1} simulations failed at accepted "
             "parameters. Ranks are among the others, so coverage is given that the "
             "observed one did not fail."
         )
     return notes
 
 
-def _accepted_or_estimate(found: Survey) -> list[Probe]:
-    return [found.estimate, *(p for p in found.land.probes if p.verdict.accepted.any())]
+def _accepted_or_estimate(pieces: Pieces) -> list[Probe]:
+    return [pieces.estimate, *(p for p in pieces.search.probes if p.accepted.any())]

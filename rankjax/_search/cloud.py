@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 
 from .ends import find_ends
-from .landscape import Landscape, Probe, Target
+from .pieces import Pieces
+from .search import Search, Target
 
 # Steps of this share of the region's radius are accepted about half the time.
 _STEP = 0.6
@@ -15,40 +16,41 @@ _FILL_PER_PARAMETER = 150
 _MOST_WITH_DIAGONALS = 6
 
 
-def wander(land: Landscape, probes: int) -> None:
+def wander(search: Search, probes: int) -> None:
     """Adds random steps from accepted points to the pool, most often from the outermost."""
-    chart = land.chart
-    rng = land.rng
-    accepted = land.accepted(0)
+    chart = search.chart
+    rng = search.rng
+    accepted = search.accepted(0)
     length = _STEP
     for _ in range(probes):
-        if not (accepted and land.affords()):
+        if not (accepted and search.affords()):
             return
         parent = accepted[rng.integers(len(accepted))]
         if rng.random() < 0.5:
             points = np.array([probe.u for probe in accepted])
             direction = rng.standard_normal(chart.size) / (points.std(0) + 1e-300)
             parent = accepted[np.argmax((points - points[0]) @ direction)]
-        frame = land.bowl(parent, 0).frame(chart.span / 2)
+        frame = search.frame(parent, 0)
         step = length * frame @ rng.standard_normal(chart.size) / np.sqrt(chart.size)
         step += chart.step * rng.normal(0, 0.4, chart.size)
-        trial = land.probe(chart.snap(parent.u + step))
-        accepted += [trial] if trial.verdict.accepted[0] else []
-        length = min(length * (1.1 if trial.verdict.accepted[0] else 0.95), 2)
+        trial = search.probe(chart.snap(parent.u + step))
+        accepted += [trial] if trial.accepted[0] else []
+        length = min(length * (1.1 if trial.accepted[0] else 0.95), 2)
 
 
 def _along(direction: np.ndarray) -> Target:
     return Target(0, lambda us: us @ direction, lambda u: direction)
 
 
-def outline(land: Landscape, centres: list[Probe], *, fill: bool) -> None:
+def outline(pieces: Pieces, *, fill: bool) -> None:
     """Adds the region's extremes to the pool and, with `fill`, points between them."""
-    size = land.chart.size
-    find_ends(land, [_along(axis) for axis in np.eye(size)], centres)
-    if not (fill and land.accepted(0)):
+    search = pieces.search
+    size = search.chart.size
+    find_ends(pieces, [_along(axis) for axis in np.eye(size)], attain=True)
+    if not (fill and search.accepted(0)):
         return
-    widths = np.ptp([probe.u for probe in land.accepted(0)], axis=0)
+    widths = np.ptp([probe.u for probe in search.accepted(0)], axis=0)
     pairs = itertools.combinations(np.diag(1 / np.where(widths > 0, widths, 1)), 2)
     diagonals = [_along(a + sign * b) for a, b in pairs for sign in (1, -1)]
-    find_ends(land, diagonals if size <= _MOST_WITH_DIAGONALS else [], centres)
-    wander(land, _FILL + _FILL_PER_PARAMETER * size)
+    find_ends(pieces, diagonals if size <= _MOST_WITH_DIAGONALS else [], attain=True)
+    wander(search, _FILL + _FILL_PER_PARAMETER * size)

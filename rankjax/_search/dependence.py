@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import special
 
-from .survey import Survey
+from .pieces import Pieces
 
 # The chance of a false alarm, shared among all the sums.
 _LEVEL = 0.002
@@ -33,9 +33,9 @@ class Dependence(NamedTuple):
     label: str | None
 
 
-def find_dependence(found: Survey) -> Dependence | None:
+def find_dependence(pieces: Pieces) -> Dependence | None:
     """`None` if none shows, or if the model may have some of its own."""
-    ranker = found.land.ranker
+    ranker = pieces.search.ranker
     learned = ranker.statistic.knowledge
     structure = learned.structure
     n = ranker.sizes.n
@@ -43,9 +43,9 @@ def find_dependence(found: Survey) -> Dependence | None:
     # The order of a list of random length is left aside, whatever the model does with it.
     if is_series or not learned.explored or ranker.sizes.missing == "simulated":
         return None
-    errors = found.land.starts.errors(found.estimate.u)
-    if errors is None:
+    if pieces.sample is None:
         return None
+    errors = pieces.search.sketcher.errors(pieces.sample)
     rows = slice(_MOST_ROWS)
     # The model's own groups are left as they are: only the order within them is in question.
     groupings = () if structure is None else structure.groupings
@@ -57,7 +57,7 @@ def find_dependence(found: Survey) -> Dependence | None:
         orders[None] = blocks
     if not groupings:
         orders |= {name: codes[rows] for name, codes in ranker.data.layout.labels().items()}
-    rng = found.land.rng
+    rng = pieces.search.rng
     p_values = {}
     for j, column in enumerate(errors.swapaxes(0, 1)[-_MOST_COLUMNS:, :, rows]):
         seen = ~np.isnan(column[0])

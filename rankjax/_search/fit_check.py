@@ -2,14 +2,12 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from .._core.ranks import Band
 from .._core.trees import replace
 from .._statistics.simulated_score import SimulatedScore
-from .estimate import find_optima
-from .landscape import Landscape
-from .survey import Survey
+from .budget import default_cap
+from .pieces import Pieces
+from .search import Search
 
 # Where the default statistic stands in, its search counts a theta as fitting at this level.
 _LEVEL = 0.95
@@ -23,20 +21,20 @@ class FitCheck(NamedTuple):
     simulations: int = 0
 
 
-def check_fit(found: Survey, lags: int) -> FitCheck:
+def check_fit(pieces: Pieces, lags: int, may_simulate: bool) -> FitCheck:
     """The rank of the misfit at the estimate. `lags` are the simulator's own.
 
     A score, or a statistic of the user's own, may be small at its estimate for any data. The
     default statistic then makes the check, at an estimate of its own, so that a poor estimate is
     not taken for a poor model.
     """
-    land = found.land
-    ranker = land.ranker
+    search = pieces.search
+    ranker = search.ranker
     if ranker.statistic.sees_misfit:
         if not ranker.statistic.leaves_misfit(ranker.sizes):
             return FitCheck(None, "the parameters use up all the features")
-        return FitCheck(float(found.estimate.verdict.fit_p_value))
-    if np.isfinite(land.budget):
+        return FitCheck(float(pieces.estimate.verdict.fit_p_value))
+    if not may_simulate:
         return FitCheck(
             None, "this statistic may not see misfit, and the budget went to the intervals"
         )
@@ -47,8 +45,10 @@ def check_fit(found: Survey, lags: int) -> FitCheck:
         )
     known = ranker.statistic.knowledge
     default = ranker.varied(statistic=replace(statistic, learned=known), m=statistic.default_m)
-    default = default if known.explored else default.informed(land.chart.theta)
-    second = Landscape(default, land.chart, Band.of(default.m, _LEVEL))
-    best = find_optima(second, found.estimate.u, everywhere=False)[0]
-    spent = second.simulations + default.spent - ranker.spent
-    return FitCheck(float(best.verdict.fit_p_value), simulations=spent)
+    default = default if known.explored else default.informed(search.chart.theta)
+    learning = default.spent - ranker.spent
+    band = Band.of(default.m, _LEVEL)
+    second = Pieces(Search(default, search.chart, band, budget=default_cap(default, 0) - learning))
+    second.find(pieces.estimate.u, all_pieces=False)
+    spent = second.search.simulations + learning
+    return FitCheck(float(second.estimate.verdict.fit_p_value), simulations=spent)

@@ -9,7 +9,7 @@ import numpy as np
 from .._core.arrays import float_dtype
 from .._core.limits import precision_error
 from .ends import End, find_ends
-from .survey import Survey
+from .pieces import Pieces
 
 # An interval narrower than this many rounding steps is mostly rounding.
 _LEAST_RESOLVED = 16
@@ -22,8 +22,8 @@ class Interval:
     Attributes:
         level: The level that the test attains.
         low_at_bound, high_at_bound: Whether the bounds, and not the data, set that end.
-        low_approximate, high_approximate: Whether a model of the test set that end, because a
-            budget ran out.
+        low_approximate, high_approximate: Whether the search ran out of simulations before it had
+            settled that end, and moved it outward.
     """
 
     low: float
@@ -58,12 +58,12 @@ class Interval:
         return bool(self.low <= value <= self.high)
 
 
-def find_intervals(found: Survey, count: int) -> list[Interval]:
-    """For the first `count` quantities of the survey."""
-    land = found.land
-    level = found.land.band.attained
-    ends = find_ends(land, [land.target(index) for index in range(count)], found.centres)
-    _check_resolution(found)
+def find_intervals(pieces: Pieces, count: int) -> list[Interval]:
+    """For the first `count` quantities of the search."""
+    search = pieces.search
+    level = search.band.attained
+    ends = find_ends(pieces, [search.target(index) for index in range(count)])
+    _check_resolution(pieces)
     return [Interval(math.nan, math.nan, level) if x is None else _between(*x, level) for x in ends]
 
 
@@ -72,9 +72,9 @@ def _between(low: End, high: End, level: float) -> Interval:
     return Interval(low.value + 0.0, high.value, level, *flags)
 
 
-def _check_resolution(found: Survey) -> None:
-    chart = found.land.chart
-    accepted = [probe.u for probe in found.land.probes if probe.verdict.accepted.any()]
+def _check_resolution(pieces: Pieces) -> None:
+    chart = pieces.search.chart
+    accepted = [probe.u for probe in pieces.search.probes if probe.accepted.any()]
     if len(accepted) < 2 or any(chart.on_edge(u).any() for u in accepted):
         return
     x = chart.to_x(np.array(accepted))

@@ -9,7 +9,7 @@ from .._ranking.grid import on_grid
 from .._ranking.ranker import Ranker
 from .._space.parameters import Parameters
 from .cloud import outline
-from .landscape import Landscape
+from .search import Search
 from .survey import survey
 
 # Grid points along each axis, for one parameter and for two.
@@ -50,11 +50,11 @@ def find_region(ranker: Ranker, theta: Parameters, band: Band, is_start: bool) -
     # The search needs a region that is whole, so it leaves out any lower limit on the rank.
     whole = band._replace(low=np.ones_like(band.low))
     is_cloud = theta.size not in _RESOLUTION
-    with survey(ranker, theta, whole, is_start=is_start) as found:
-        outline(found.land, found.centres, fill=is_cloud)
+    with survey(ranker, theta, whole, is_start=is_start) as pieces:
+        outline(pieces, fill=is_cloud)
     if is_cloud:
-        return cloud_region(found.land, band)
-    return _resolved(found.land, found.estimate.u, band)
+        return cloud_region(pieces.search, band)
+    return _resolved(pieces.search, pieces.estimate.u, band)
 
 
 def grid_region(
@@ -64,28 +64,28 @@ def grid_region(
     return RankedPoints(grid, None, ranks, accepted, failures, band.attained, ranker.m)
 
 
-def _resolved(land: Landscape, estimate: np.ndarray, band: Band) -> RankedPoints:
-    chart = land.chart
-    theta = land.chart.theta
-    us = np.array([probe.u for probe in land.accepted(0)] or [estimate])
+def _resolved(search: Search, estimate: np.ndarray, band: Band) -> RankedPoints:
+    chart = search.chart
+    theta = search.chart.theta
+    us = np.array([probe.u for probe in search.accepted(0)] or [estimate])
     margin = np.maximum(_MARGIN * np.ptp(us, axis=0), chart.step)
     margin = np.where(margin > 0, margin, np.minimum(chart.span, np.abs(estimate) + 1) / 10)
     us = chart.snap(np.linspace(us.min(0) - margin, us.max(0) + margin, _RESOLUTION[chart.size]))
     grid = {theta.names()[j]: np.unique(chart.to_x(us)[:, j]) for j in theta.display_order()}
-    return grid_region(land.ranker, theta, grid, band)
+    return grid_region(search.ranker, theta, grid, band)
 
 
-def cloud_region(land: Landscape, band: Band) -> RankedPoints:
+def cloud_region(search: Search, band: Band) -> RankedPoints:
     """The region as the points that a search has tried."""
-    theta = land.chart.theta
-    xs = land.chart.to_x(np.array([probe.u for probe in land.probes]))
+    theta = search.chart.theta
+    xs = search.chart.to_x(np.array([probe.u for probe in search.probes]))
     ranks, accepted, failures = (
         np.array(values)
         for values in zip(
-            *((p.verdict.rank, p.verdict.accepted[0], p.verdict.failures) for p in land.probes),
+            *((p.verdict.rank, p.verdict.accepted[0], p.verdict.failures) for p in search.probes),
             strict=True,
         )
     )
-    accepted &= band.accepts(ranks, land.ranker.m - failures)
+    accepted &= band.accepts(ranks, search.ranker.m - failures)
     points = {theta.names()[j]: xs[:, j] for j in theta.display_order()}
-    return RankedPoints(None, points, ranks, accepted, failures, band.attained, land.ranker.m)
+    return RankedPoints(None, points, ranks, accepted, failures, band.attained, search.ranker.m)

@@ -37,17 +37,19 @@ class Chart:
         self.stated = np.stack([low, high])
         self.closed = np.isfinite(low) & np.isfinite(high)
         self._start = np.clip(x, low, high)
-        far = _FAR * np.maximum(
-            np.abs(x), max(1, float(np.abs(np.nan_to_num(np.asarray(data))).max()))
-        )
+        size = max(1, float(np.abs(np.nan_to_num(np.asarray(data))).max()))
+        far = _FAR * np.maximum(np.abs(x), size)
         self.log = (low >= 0) & (high >= _LOG_RATIO * low) & (self.step == 0)
         unit = np.where(np.isfinite(high), high, np.where(x > 0, x, 1))
-        self.offset = np.where(self.log & (low == 0), _LOG_OFFSET * unit, 0)
+        self.offset = np.where(self.log & (low == 0), np.minimum(_LOG_OFFSET * unit, size), 0)
         self.low = np.where(moving, np.where(np.isfinite(low), low, -far), x)
         self.high = np.where(moving, np.where(np.isfinite(high), high, far), x)
         self.lower, self.upper = self.to_u(self.low), self.to_u(self.high)
         self.moving = self.upper > self.lower
         self.span = np.where(self.moving, self.upper - self.lower, 1)
+        # The least magnitude that is sought apart from 0. Bounds may be far wider than the data.
+        smallest = _LOG_OFFSET * np.minimum(self.high - self.low, size)
+        self.smallest = np.where(self.step > 0, self.step, np.where(self.moving, smallest, 1))
 
     @property
     def start(self) -> np.ndarray:
@@ -82,15 +84,20 @@ class Chart:
         return self.moving & ((u <= self.lower) | (u >= self.upper))
 
     def scatter(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """A Latin hypercube. Each logarithmic entry is as likely to be spread evenly in theta.
+        """A Latin hypercube. An entry is spread evenly in theta, or in its order of magnitude.
 
         A parameter with an open end stays at its start.
         """
         strata = rng.permuted(np.tile(np.arange(count), (self.size, 1)), axis=1).T
         shares = (strata + rng.random(strata.shape)) / count
-        even = self.to_u(self.low + shares * (self.high - self.low))
-        logarithmic = self.lower + shares * (self.upper - self.lower)
-        points = np.where(rng.random(shares.shape) < 0.5, even, logarithmic)
+        even = self.low + shares * (self.high - self.low)
+        unit = np.where(self.log, self.low + self.offset, self.smallest)
+        least, most = np.arcsinh(self.low / unit), np.arcsinh(self.high / unit)
+        magnitudes = unit * np.sinh(least + shares * (most - least))
+        # Each way has every other stratum, so that it leaves no gaps. A point takes the same way
+        # in all its entries or in some, by turns.
+        ways = np.where(strata[:, :1] % 4 < 2, strata[:, :1], strata) % 2
+        points = self.to_u(np.clip(np.where(ways, even, magnitudes), self.low, self.high))
         return self.snap(np.where(self.closed, points, self.to_u(self._start)))
 
     def solve(self, u: np.ndarray, matrix: np.ndarray, target: np.ndarray) -> np.ndarray:

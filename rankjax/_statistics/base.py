@@ -51,23 +51,14 @@ class Cost(NamedTuple):
     pilot: int = 0  # in the terms of `with_pilot`
 
 
-class Forgiven(NamedTuple):
-    """What is not held against the observed data set, since its best fit shows it too."""
-
-    misfit: Any = 0.0
-    outdone: Any = 0.0
-    deviance: Any = 0.0
-
-
 class Opinion(NamedTuple):
     """A network's account of the observed data set. With the same aims it holds at any theta."""
 
     belief: Belief
     cube: Cube
     directions: Float[Any, "aims p"]
-    # A reference variable is at least this multiple of the deviance, less what is forgiven.
+    # A reference variable is at least this multiple of the deviance.
     rates: Float[Any, " aims"]
-    forgiven: Float[Any, ""]
 
 
 class Guide(NamedTuple):
@@ -84,10 +75,10 @@ class Guide(NamedTuple):
     misfit: Float[Any, ""]
     # The misfit that counts for nothing.
     allowance: Float[Any, ""]
-    # How much better than usual another curve fits.
+    # How much better than usual another curve fits. Beyond 0 it adds to the reference variable.
     outdone: Float[Any, ""]
-    # What those two add to the reference variable.
-    penalty: Float[Any, ""]
+    # For each aim, the score's part of the reference variable; and a second score's, if any.
+    distances: Float[Any, "2 aims"]
 
 
 class Assessment(NamedTuple):
@@ -147,7 +138,6 @@ class AbstractStatistic(eqx.Module):
         summaries: Any,
         usable: Bool[Array, " m"],
         gradients: Float[Array, "aims p"],
-        forgiven: Forgiven,
     ) -> Assessment:
         """`compare`, for a search for quantities with these gradients."""
         z = self.compare(prepared, summaries, usable)
@@ -194,8 +184,9 @@ class AbstractStatistic(eqx.Module):
         """Whether anything is left to test the fit with, once theta is fitted."""
         return True
 
-    def reduced(self, data_set: Array) -> Float[Array, " k"] | None:
-        """All that it sees of a data set, if that is a summary and not the rows."""
+    @property
+    def reduction(self) -> Callable[[Array], Float[Array, " k"]] | None:
+        """From a data set to all that it sees of one, if that is a summary and not the rows."""
         return None
 
     def steadied(self, prepared: Any) -> PyTree:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from .._learning.network import Network
 from .._space.parameters import Parameters
-from .base import Aim, Assessment, Forgiven, Guide, Opinion
+from .base import Aim, Assessment, Guide, Opinion
 from .rivals import Rivals, exchange_rate
 from .split import Split
 
@@ -31,32 +31,25 @@ def assess_split(
     theta: Parameters,
     usable: Bool[Array, " m"],
     gradients: Float[Array, "tests p"],
-    forgiven: Forgiven,
     second: Split | None = None,
 ) -> Assessment:
-    """A `second` score must be satisfied too, unless there is misfit that could part the two."""
+    """A `second` score must be satisfied too."""
     axes = jax.vmap(split.axis)(gradients)
-    distances = jax.vmap(split.distance)(axes)
-    is_observed = jnp.arange(len(usable)) == 0
+    own = theirs = jax.vmap(split.distance)(axes)
     if second is not None:
         theirs = jax.vmap(lambda gradient: second.distance(second.axis(gradient)))(gradients)
-        rates = jax.vmap(exchange_rate, (0, 0, None))(distances, theirs, usable)
-        excused = is_observed & (forgiven.misfit > 0)
-        distances = jnp.maximum(distances, jnp.where(excused, 0, rates[:, None] * theirs))
+        theirs *= jax.vmap(exchange_rate, (0, 0, None))(own, theirs, usable)[:, None]
     outdone = rivals.excess(usable)
-    penalties = split.penalty() + outdone
-    # Forgiving lowers the observed variable alone, so that it can only add to the region.
-    lowered = split.penalty(forgiven.misfit) + jnp.maximum(outdone - forgiven.outdone, 0)
-    z = distances + jnp.where(is_observed, lowered, penalties)
+    z = jnp.maximum(own, theirs) + split.penalty() + jnp.maximum(outdone, 0)
     opinion = None
     if network is not None:
         x = theta.vector()
         directions = gradients * network.cube.slope(x)
         deviances = jax.vmap(lambda aim: rivals.deviances(network.cube.place(x), aim))(directions)
-        rates = jax.vmap(exchange_rate, (0, 0, None))(distances + penalties, deviances, usable)
-        z = jnp.maximum(z, rates[:, None] * (deviances - is_observed * forgiven.deviance))
+        rates = jax.vmap(exchange_rate, (0, 0, None))(z, deviances, usable)
+        z = jnp.maximum(z, rates[:, None] * deviances)
         belief = jax.tree.map(lambda x: x[0], rivals.belief)
-        opinion = Opinion(belief, network.cube, directions, rates, forgiven.deviance)
+        opinion = Opinion(belief, network.cube, directions, rates)
     guide = Guide(
         score=split.scores[0],
         factor=split.factor,
@@ -66,6 +59,6 @@ def assess_split(
         misfit=split.misfit[0],
         allowance=split.allowance,
         outdone=outdone[0],
-        penalty=lowered[0],
+        distances=jnp.stack([own[:, 0], theirs[:, 0]]),
     )
     return Assessment(z, split.left_over(), guide, opinion)

@@ -52,11 +52,11 @@ class Rivals(NamedTuple):
         return cls(gain, belief)
 
     def excess(self, usable: Bool[Array, " m"]) -> Float[Array, " m"]:
-        """The gain beyond the usual."""
+        """The gain, less the usual."""
         if self.gain is None:
             return jnp.zeros(len(usable))
         usual = jnp.maximum(shared_quantile(self.gain, usable, _USUAL_SHARE), 0)
-        return _GAIN_WEIGHT * jnp.maximum(self.gain - usual, 0)
+        return _GAIN_WEIGHT * (self.gain - usual)
 
     def deviances(self, place: Float[Array, " p"], direction: Array) -> Float[Array, " m"]:
         return jax.vmap(lambda belief: belief.aimed_deviance(place, direction))(self.belief)

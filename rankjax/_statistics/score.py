@@ -20,7 +20,7 @@ from .._simulators.base import AbstractSimulator
 from .._simulators.simulations import Simulations
 from .._space.parameters import Parameters
 from . import simulated_score
-from .base import AbstractStatistic, Aim, Assessment, Cost, Forgiven, Sizes
+from .base import AbstractStatistic, Aim, Assessment, Cost, Sizes
 from .guided import all_gradients, assess_split
 from .simulated_score import SimulatedScore, Summary
 from .split import Split
@@ -190,7 +190,7 @@ class Score(AbstractStatistic):
         if self._default is None:
             return summaries
         no_aims = jnp.zeros((0, prepared.theta.size))
-        return self.assess(prepared, summaries, usable, no_aims, Forgiven()).reference_variables[0]
+        return self.assess(prepared, summaries, usable, no_aims).reference_variables[0]
 
     def assess(
         self,
@@ -198,11 +198,10 @@ class Score(AbstractStatistic):
         summaries: Any,
         usable: Bool[Array, " m"],
         gradients: Float[Array, "aims p"],
-        forgiven: Forgiven,
     ) -> Assessment:
         default = self._default
         if default is None or prepared.default is None or prepared.jacobian is None:
-            return super().assess(prepared, summaries, usable, gradients, forgiven)
+            return super().assess(prepared, summaries, usable, gradients)
         m = len(usable)
         finite = usable & jnp.isfinite(summaries.score).all(1)
         scores = jnp.where(finite[:, None], summaries.score, 0)
@@ -227,4 +226,4 @@ class Score(AbstractStatistic):
         # A score is weak where theta's noise is larger than the data's. A t statistic is not.
         second = default.split(prepared.default, pool, m) if default.pivotal else None
         theta = prepared.theta
-        return assess_split(split, rivals, network, theta, usable, gradients, forgiven, second)
+        return assess_split(split, rivals, network, theta, usable, gradients, second)

@@ -21,7 +21,7 @@ from .._learning.learned import Learned, learn
 from .._simulators.base import AbstractSimulator
 from .._simulators.simulations import Simulations
 from .._space.parameters import Parameters
-from .base import AbstractStatistic, Aim, Assessment, Cost, Forgiven, Sizes
+from .base import AbstractStatistic, Aim, Assessment, Cost, Sizes
 from .guided import all_gradients, assess_split
 from .rivals import Rivals
 from .split import Split
@@ -151,8 +151,9 @@ class SimulatedScore(AbstractStatistic):
             return self
         return replace(self, pilot=max(LEAST_PILOT, pilot))
 
-    def reduced(self, data_set: Array) -> Float[Array, " k"] | None:
-        return None if self.summary is None else self.summary(data_set)
+    @property
+    def reduction(self) -> Callable[[Array], Float[Array, " k"]] | None:
+        return self.summary
 
     def leaves_misfit(self, sizes: Sizes) -> bool:
         return self.learned.structure is not None or self.feature_count(sizes) > sizes.parameters
@@ -258,7 +259,7 @@ class SimulatedScore(AbstractStatistic):
         self, prepared: Prepared, summaries: Summary, usable: Bool[Array, " m"]
     ) -> Float[Array, " m"]:
         no_aims = jnp.zeros((0, prepared.theta.size))
-        return self.assess(prepared, summaries, usable, no_aims, Forgiven()).reference_variables[0]
+        return self.assess(prepared, summaries, usable, no_aims).reference_variables[0]
 
     def assess(
         self,
@@ -266,7 +267,6 @@ class SimulatedScore(AbstractStatistic):
         summaries: Summary,
         usable: Bool[Array, " m"],
         gradients: Float[Array, "aims p"],
-        forgiven: Forgiven,
     ) -> Assessment:
         theta = prepared.theta
         split = self.split(
@@ -274,4 +274,4 @@ class SimulatedScore(AbstractStatistic):
         )
         gradients = all_gradients(self.aim, theta, gradients)
         network = self.learned.network
-        return assess_split(split, summaries.rivals, network, theta, usable, gradients, forgiven)
+        return assess_split(split, summaries.rivals, network, theta, usable, gradients)

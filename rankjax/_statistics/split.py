@@ -130,14 +130,20 @@ class Split(NamedTuple):
         # Near 0 the ratio is mostly rounding.
         return (jnp.stack(self.lengths(axis))[:, 0] + 0.1 * plain) / (jnp.abs(squares) + 0.1)
 
-    def penalty(self, forgiven: Array | float = 0.0) -> Float[Array, " m"]:
-        excess = jnp.maximum(self.misfit - jnp.maximum(self.allowance, forgiven), 0)
-        return _MISFIT_WEIGHT * excess + _MISFIT_CURVE * excess**2 / (1 + self.allowance)
+    def penalty(self) -> Float[Array, " m"]:
+        return misfit_penalty(jnp.maximum(self.misfit - self.allowance, 0), self.allowance)
 
     def left_over(self) -> Float[Array, " m"]:
         """What the fit p-value ranks: J, and any K too large for a near bound to excuse."""
         p = self.scores.shape[1]
         return self.misfit + jnp.maximum(jnp.sum(self.scores**2, 1) - (2 * p + 8), 0)
+
+
+def misfit_penalty(excess: Any, allowance: Any) -> Any:
+    """What so much misfit beyond the allowance adds. It has the sign of the excess."""
+    return _MISFIT_WEIGHT * excess + _MISFIT_CURVE * excess * (excess > 0) * excess / (
+        1 + allowance
+    )
 
 
 def straying(rest: Any, leash: Any) -> Any:

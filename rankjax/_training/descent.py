@@ -16,7 +16,6 @@ from .._core.arrays import dot, positive_or, stop_gradient, tangent_only
 from .._ranking.evaluation import Evaluation, objective_of
 from .._ranking.ranker import Ranker
 from .._space.parameters import Parameters
-from .._statistics.base import Forgiven
 from .spsa import SPSA
 
 Vector = Array | np.ndarray
@@ -55,7 +54,7 @@ class Problem(eqx.Module):
         if statistic.guided:
             # Its own Jacobian gives a gradient that is cheaper than autodiff, and sees counts.
             work = Evaluation(ranker, stop_gradient(theta))
-            z, _, guide, _ = work.assess(jnp.zeros((0, len(x))), Forgiven())
+            z, _, guide, _ = work.assess(jnp.zeros((0, len(x))))
             assert guide is not None
             slope = -2 * dot(guide.score, guide.factor)
             ranking = work.ranking(z[0])

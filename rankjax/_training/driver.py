@@ -9,7 +9,8 @@ import optax
 
 from .._core import compiled
 from .._core.terminal import progress
-from .._search.start import Starts
+from .._search import gauss_newton
+from .._search.sketcher import Sketcher
 from .._space.chart import Chart
 from .._space.parameters import Parameters
 from .descent import Frame, Problem, evaluate, update
@@ -72,9 +73,9 @@ def _frame(chart: Chart, u: np.ndarray, v: Any, scale: np.ndarray) -> Frame:
     return Frame(chart.to_x(u), v, scale * chart.moving, *room, chart.log, chart.slope(u))
 
 
-def descend(problem: Problem, optimizer: Any, finder: Starts, u: np.ndarray, steps: int) -> Run:
+def descend(problem: Problem, optimizer: Any, sketcher: Sketcher, u: np.ndarray, steps: int) -> Run:
     """Each leg starts from the best point so far, with shorter steps if the last leg found none."""
-    chart = finder.chart
+    chart = sketcher.chart
     stepper = Stepper(problem, optimizer, np.zeros(len(u)))
     best = np.inf
     stretch = 1.0
@@ -83,7 +84,7 @@ def descend(problem: Problem, optimizer: Any, finder: Starts, u: np.ndarray, ste
     path = []
     with progress("Fitting", steps) as bar:
         while len(losses) < steps and stretch > _SETTLED:
-            units = finder.units(u, units)
+            units = gauss_newton.units(sketcher, u, units)
             scale = np.maximum(stretch * units, 10 * chart.step)
             frame = _frame(chart, u, _on_host(stepper.free), scale)
             values, positions = stepper.leg(frame, min(LEG, steps - len(losses)))

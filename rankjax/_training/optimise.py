@@ -9,7 +9,9 @@ import optax
 from .._core import keys
 from .._core.program import derivative_rules
 from .._ranking.ranker import Ranker
-from .._search.start import Starts, default_starts
+from .._search.gauss_newton import refined
+from .._search.screen import Screen, default_starts
+from .._search.sketcher import Sketcher
 from .._space.chart import Chart
 from .._space.parameters import Parameters
 from .descent import Problem
@@ -63,22 +65,23 @@ def optimise(
     ranker = ranker.with_kept_noise()
     steps = steps or _STEPS
     optimizer = with_extra_args(_ADAM if optimizer is None else optimizer)
-    finder = Starts(ranker, chart, np.inf)
+    sketcher = Sketcher(ranker, chart)
     rng = keys.host_rng(ranker.key, keys.Stream.START)
     problem = _problem(ranker, chart.theta, spsa, network=False, **options)
 
     def run_from(u: np.ndarray) -> Run:
         # Autodiff is silently zero through a count, or a weight that enters as `u < w`.
-        if problem.spsa is None and not descend(problem, optimizer, finder, u, 1).sloped.all(
+        if problem.spsa is None and not descend(problem, optimizer, sketcher, u, 1).sloped.all(
             where=chart.moving
         ):
             blind = _problem(ranker, chart.theta, SPSA(), network=False, **options)
-            return descend(blind, optimizer, finder, u, steps)
-        return descend(problem, optimizer, finder, u, steps)
+            return descend(blind, optimizer, sketcher, u, steps)
+        return descend(problem, optimizer, sketcher, u, steps)
 
     def sketched(count: int) -> list[np.ndarray]:
-        found = finder.find(max(count, default_starts(chart.size)), rng)
-        return [*(start.u for start in found), *chart.scatter(count, rng)][:count]
+        screen = Screen(sketcher, rng)
+        screen.search(max(count, default_starts(chart.size)))
+        return [*(start.u for start in screen.found), *chart.scatter(count, rng)][:count]
 
     points = [] if init is None else [init]
     if wanted := (starts or 1) - len(points):
@@ -87,7 +90,7 @@ def optimise(
     lost = np.sinh(run.loss) > (0 if problem.objective == "gap" else _LOST * ranker.m)
     if lost and starts is None and init is not None and len(run.losses) > 3 * LEG:
         # Far from the data a kernel is flat, and the rank with it. The sketch still slopes there.
-        near = sketched(1)[0] if chart.closed.all() else finder.refine(init, []).u
+        near = sketched(1)[0] if chart.closed.all() else refined(sketcher, init)
         again = run_from(near)
         if again.loss < run.loss:
             return again._replace(losses=run.losses + again.losses, path=run.path + again.path)

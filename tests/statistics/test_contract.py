@@ -15,9 +15,8 @@ from rankjax._core.ranks import Band
 from rankjax._core.trees import replace
 from rankjax._features.whitening import apply, pooled_whitening
 from rankjax._ranking.ranker import draw_noise
-from rankjax._search.landscape import evaluate
+from rankjax._search.probe import evaluate
 from rankjax._space.quantity import Quantity
-from rankjax._statistics.base import Forgiven
 from rankjax._statistics.simulated_score import Pool
 from tests.common import FALSE_ALARM, NORMAL, learned, uniformity
 
@@ -137,7 +136,7 @@ def ranks_as_infer_sees_them(statistic, missing, context, repeats, simulate=None
 
         def accepted(band):
             x = theta.vector()
-            return evaluate(ranker, theta, band, x, jnp.eye(2), Forgiven())[0].accepted
+            return evaluate(ranker, theta, band, x, jnp.eye(2))[0].accepted
 
         return M - jax.vmap(accepted)(bands).sum(0)
 

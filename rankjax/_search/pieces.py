@@ -1,0 +1,215 @@
+"""The pieces of a region, each known by a probe in its middle.
+
+Starts come from `init`, from the network and from the screen, the likeliest first. They are
+followed until one fits; if none does, the bounds are screened again, and at last probed at random.
+The other starts are kept, and cost a test only if they might lie beyond what is already accepted.
+"""
+
+import functools
+
+import numpy as np
+
+from .gauss_newton import refined
+from .estimate import is_stationary, merit, refine
+from .probe import Probe
+from .screen import SCREEN_SHARE, default_starts
+from .search import Search
+
+# A fit p-value up to this is reported as misfit.
+MISFIT_LEVEL = 0.05
+# So many starts of one screen are followed, while none fits.
+_MOST_FOLLOWED = 8
+# The bounds are screened up to so many times: while the fit is poor, and while nothing is accepted.
+_SCREENS = 2
+_SCREENS_IF_REJECTED = 4
+# Of the probes at random, so many are followed.
+_FOLLOWED_AT_RANDOM = 2
+# Two points closer than this, in units of the region's radius, lie in one piece.
+_SAME_PIECE = 1.5
+# A further start gets so many probes to show a piece; so many starts may fail to.
+_PROBES_PER_START = 5
+_MOST_FAILURES = 8
+# An optimum is trusted to be the best if so many descents reached it.
+_TRUSTED_VOTES = 3
+# Merits this close are equal.
+_EQUAL_MERIT = 0.05
+
+
+class Pieces:
+    """`optima` are distinct, and the first is the estimate. At most `probes` go on finding it."""
+
+    def __init__(self, search: Search, probes: float = np.inf) -> None:
+        self.search = search
+        self.chart = search.chart
+        self.optima: list[Probe] = []
+        self._starts: list[np.ndarray] = []
+        self._stop = len(search.probes) + probes
+        self._failures = 0
+        # Whether the search for the estimate was all that it wanted to be.
+        self._is_thorough = True
+
+    @property
+    def estimate(self) -> Probe:
+        return self.optima[0]
+
+    @functools.cached_property
+    def sample(self) -> np.ndarray | None:
+        """A few simulations at the estimate."""
+        return self.search.sketcher.sample(self.estimate.u)
+
+    @property
+    def centres(self) -> list[Probe]:
+        """The estimate, and the other optima that some test accepts."""
+        return [self.estimate, *(probe for probe in self.optima[1:] if probe.accepted.any())]
+
+    @property
+    def is_trusted(self) -> bool:
+        """If not, a budget cut the search short, and the region may lie anywhere."""
+        return self._is_thorough or bool(self.estimate.verdict.accepted[0])
+
+    def _is_near(self, known: Probe, u: np.ndarray) -> bool:
+        if known.guide is None:
+            return bool(np.linalg.norm((u - known.u) / self.search.units) < _SAME_PIECE)
+        slopes = self.search.outline(known, 0).slopes
+        return bool(np.linalg.norm(slopes @ (u - known.u)) < _SAME_PIECE)
+
+    def _is_new(self, u: np.ndarray) -> bool:
+        return not any(self._is_near(known, u) for known in self.optima)
+
+    def _probes_left(self) -> float:
+        return min(self._stop - len(self.search.probes), self.search.probes_left)
+
+    def _follow(self, start: np.ndarray | Probe) -> None:
+        is_probe = isinstance(start, Probe)
+        if not self._is_new(start.u if is_probe else start):
+            return
+        if self._probes_left() < 1 and not is_probe:
+            self._is_thorough = False
+            return
+        probe = start if is_probe else self.search.probe(start)
+        found = refine(self.search, probe, self._probes_left())
+        self._is_thorough &= self._probes_left() >= 1 or is_stationary(self.search, found)
+        twins = [known for known in self.optima if self._is_near(known, found.u)]
+        if np.isfinite(merit(found)) and all(merit(found) < merit(twin) for twin in twins):
+            self.optima = [known for known in self.optima if known not in twins] + [found]
+
+    def _is_accepted(self) -> bool:
+        return any(known.accepted[0] for known in self.optima)
+
+    def _fits(self) -> bool:
+        return any(self._fits_well(known) for known in self.optima)
+
+    def _fits_well(self, probe: Probe) -> bool:
+        sees_misfit = self.search.guided and self.search.ranker.m > 1 / MISFIT_LEVEL
+        return probe.accepted[0] and (probe.verdict.fit_p_value > MISFIT_LEVEL or not sees_misfit)
+
+    def _follow_until_fit(self, starts: list[np.ndarray], every: bool) -> None:
+        for u in starts:
+            if every or not self._fits():
+                self._follow(u)
+
+    def find(self, init: np.ndarray | None, starts: int | None = None, *, all_pieces: bool) -> None:
+        """A number of `starts` are all followed. Without `all_pieces`, it stops at a fit."""
+        search = self.search
+        if init is not None:
+            first = search.probe(init)
+            if not first.accepted[0]:
+                self._follow(refined(search.sketcher, init, SCREEN_SHARE * search.sketcher.left()))
+            if not self._fits():
+                self._follow(first)
+        others = None if starts is None else starts - (init is not None)
+        if others != 0 and (all_pieces or others or not self._fits()):
+            if search.sketcher.learned.network is not None:
+                advice = (search.probes or [search.probe(self.chart.middle)])[0].advice
+                assert advice is not None
+                self._starts = list(advice.peaks())
+                self._follow_until_fit(self._starts, bool(others))
+            # Every piece lies where the network believes that it may.
+            if self.chart.closed.any() and not (self._starts and self._fits()):
+                self._screen(others)
+        if not self.optima:
+            raise ValueError(
+                "The simulator or the statistic gave NaN or infinity at every parameter that was "
+                "tried. Narrow the bounds, or give an `init` where both work. If the simulator's "
+                'NaN means "not observed", pass `missing="simulated"`; if a covariate has empty '
+                "cells, drop those rows." + search.sketcher.nan_hint
+            )
+        self._put_best_first()
+
+    def _screen(self, count: int | None) -> None:
+        search = self.search
+        screen = search.screen
+        tried = np.inf
+        for done in range(1, _SCREENS_IF_REJECTED + 1):
+            screen.search(count)
+            found = screen.plausible if self._is_accepted() else screen.found
+            # A later screen is worth following only where it has done better.
+            better = [x.u for x in found if search.sketcher.sketch.improves(tried, x.cost)]
+            for u in better[: count or _MOST_FOLLOWED]:
+                is_plausible = any(u is start.u for start in screen.plausible)
+                if count or not (self._fits() if is_plausible else self._is_accepted()):
+                    self._follow(u)
+            tried = min([tried, *(start.cost for start in screen.found)])
+            if self._fits() or count or (self._is_accepted() and done >= _SCREENS):
+                break
+            if screen.is_cut_short:
+                self._is_thorough &= bool(screen.found) and screen.found[0].votes >= _TRUSTED_VOTES
+                if done >= _SCREENS:
+                    break
+        self._starts += [start.u for start in screen.plausible]
+        scattered = 2 * default_starts(self.chart.size)
+        if not self._is_accepted() and self._probes_left() > 2 * scattered:
+            # The statistic may see what the sketch cannot.
+            probes = search.probe_all(self.chart.scatter(scattered, search.rng))
+            for probe in sorted(probes, key=merit)[:_FOLLOWED_AT_RANDOM]:
+                self._follow(probe)
+
+    def _put_best_first(self) -> None:
+        search = self.search
+        if len(self.optima) == 1:
+            return
+        costs = search.sketcher.costs(np.array([probe.u for probe in self.optima]))
+        if search.guided and not self._is_accepted():
+            # Misfit is measured in each theta's own spread, so it favours the most diffuse. The
+            # sketch is measured in the data's.
+            order = np.lexsort([costs, [not is_stationary(search, x) for x in self.optima]])
+        else:
+            accepted = np.array([probe.accepted[0] for probe in self.optima])
+            merits = np.array([merit(probe) for probe in self.optima])
+            # Where a test has little power, it accepts thetas whose data sets are nothing like ours.
+            rival = search.sketcher.sketch.rival_cost(np.min(costs, where=accepted, initial=np.inf))
+            # Equally good optima, such as swapped labels, keep their order: `init` comes first.
+            merits = np.maximum(merits, merits.min() + _EQUAL_MERIT)
+            order = np.lexsort([merits, costs > rival, ~accepted])
+        self.optima = [self.optima[index] for index in order]
+
+    def untried(self) -> list[np.ndarray]:
+        """The starts that may lead beyond the accepted points, the furthest out first."""
+        search = self.search
+        self._starts = [u for u in self._starts if self._is_new(u)]
+        if not self._starts or self._failures >= _MOST_FAILURES:
+            return []
+        accepted = np.array([self.estimate.u, *(x.u for x in search.probes if x.accepted.any())])
+        radii = np.linalg.norm(search.frame(self.estimate, 0), axis=1)
+        # A piece may be as large as the estimate's, and no end lies beyond the bounds.
+        starts = np.array(self._starts)
+        lows, highs = (self.chart.snap(starts + sign * radii / 2) for sign in (-1, 1))
+        outside = np.maximum(accepted.min(0) - lows, highs - accepted.max(0))
+        outside = np.max(outside / radii, axis=1)
+        return [self._starts[index] for index in np.argsort(-outside) if outside[index] > 0]
+
+    def extend(self) -> bool:
+        """Follows further starts. Returns whether that has shown a new piece."""
+        search = self.search
+        count = len(self.centres)
+        while (untried := self.untried()) and search.affords():
+            u = untried[0]
+            self._starts = [other for other in self._starts if other is not u]
+            found = search.probe(u)
+            if not (found.accepted[0] and search.guided):
+                limit = _PROBES_PER_START if search.guided else np.inf
+                found = refine(search, found, min(limit, search.probes_left))
+            self._failures += not found.accepted.any()
+            if np.isfinite(merit(found)) and self._is_new(found.u):
+                self.optima.append(found)
+        return len(self.centres) > count
