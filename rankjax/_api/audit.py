@@ -42,6 +42,7 @@ def audit(
     derived: Mapping[str, Callable[[PyTree], Any]] | None = None,
     data: Any = None,
     missing: Missing | None = None,
+    iid: bool = False,
 ) -> Audit:
     """Simulates data sets of n rows at theta, and counts how often the test accepts theta.
 
@@ -50,7 +51,7 @@ def audit(
     Args:
         intervals: Also runs `infer`, on every repeat or on so many, for the intervals' coverage
             and widths. That takes far longer, and needs finite bounds.
-        derived, missing: As for `infer`.
+        derived, missing, iid: As for `infer`.
         data: Your data, if the repeats should share their context columns or their empty cells.
 
     >>> result = rj.audit(rj.models.Poisson(), {"rate": 3.0}, 10, key=0, repeats=200, m=20)
@@ -64,7 +65,9 @@ def audit(
         raise ValueError('`missing="ignore"` needs `data`, whose empty cells it hides.')
     truth = checked(theta, None if bounds is None else Bounds(bounds), "theta")
     data = example_data(simulate, truth, n) if data is None else data
-    test = RankTest(simulate, data, bounds, key=key, statistic=statistic, m=m, missing=missing)
+    test = RankTest(
+        simulate, data, bounds, key=key, statistic=statistic, m=m, missing=missing, iid=iid
+    )
     if len(test.table) != n:
         raise ValueError(f"`data` has {len(test.table)} rows, but n is {n}.")
     band = Band.of(test.m, level)

@@ -46,6 +46,7 @@ def infer(
     derived: Mapping[str, Callable[[PyTree], Any]] | None = None,
     budget: int | None = None,
     missing: Missing | None = None,
+    iid: bool = False,
 ) -> Inference:
     """An estimate and an interval for each parameter, and a check of the model's fit.
 
@@ -53,10 +54,12 @@ def infer(
     provided that the model is right and was chosen without these data.
 
     Args:
-        simulate, data, bounds, key, statistic, m, missing: As for `RankTest`. Bounds may be wide.
+        simulate, data, bounds, key, statistic, m, missing, iid: As for `RankTest`. Bounds may be
+            wide.
         init: A start. With it, bounds may be infinite or `None`.
         derived: Further names, each with a scalar function of theta.
-        budget: The most data sets to simulate. A smaller one gives wider intervals.
+        budget: The most data sets to simulate. A smaller one gives wider intervals. By default
+            the cap is 250,000 for each interval, and as many again for the estimate.
 
     >>> result = rj.infer(rj.models.Exponential(), [3, 12, 4, 1, 7], {"rate": (1e-3, 10)}, key=0)
     >>> result.estimate["rate"] in result.intervals["rate"]
@@ -68,7 +71,9 @@ def infer(
         # Nothing is simulated until the budget is known to be enough.
         statistic = chosen_statistic(statistic, simulate).with_allowance(0)
     with metered(budget or _FIRST_GUESS, most=budget or np.inf):
-        test = RankTest(simulate, data, bounds, key=key, statistic=statistic, m=m, missing=missing)
+        test = RankTest(
+            simulate, data, bounds, key=key, statistic=statistic, m=m, missing=missing, iid=iid
+        )
         Band.of(test.m, level)
         theta = starting_point(test, init)
         quantities = named_quantities(theta, derived)
@@ -116,9 +121,9 @@ def _within_budget(
     ranker = test.ranker(theta)
     allowed = allowance(ranker, names, level, budget, keep_m)
     ranker = ranker.varied(statistic=ranker.statistic.with_allowance(allowed)).informed(theta)
-    m, pilot = affordable_size(ranker, names, level, budget, keep_m)
+    size = affordable_size(ranker, names, level, budget, keep_m)
     return test.changed(
-        lambda _: ranker.varied(m=m, statistic=ranker.statistic.with_pilot(pilot)),
-        m=m,
-        statistic=test.statistic.with_allowance(allowed).with_pilot(pilot),
+        lambda _: size.applied_to(ranker),
+        m=size.m,
+        statistic=test.statistic.with_allowance(allowed).with_pilot(size.pilot),
     )

@@ -25,6 +25,7 @@ class Stream(enum.IntEnum):
     PLOT = 0xFD7046C5
     THEORY = 0xB55A4F09
     TABLE = 0xC3A5C85C
+    DEAL = 0x94D049BB
 
 
 def as_key(key: KeyLike) -> PRNGKeyArray:

@@ -62,7 +62,8 @@ class Meter:
             self._bar.total = round(self._total)
             self._bar.update(simulations)
         seconds = now - self._began + (self._total - self._done) * min(self._paces)
-        if seconds > _LONG_SECONDS and len(self._paces) == _PACED_COUNTS and not self._is_silent:
+        is_known = len(self._paces) == _PACED_COUNTS and now - self._began > _QUIET_SECONDS
+        if seconds > _LONG_SECONDS and is_known and not self._is_silent:
             self._is_silent = True
             print(
                 f"rankjax: this run will take over a minute: perhaps {seconds / 60:.1f} minutes, "

@@ -14,6 +14,10 @@ _ROWS_PER_SLOPE = 4
 _MOST_SLOPES = 64
 # Only a few of the rows may be filled, and finer steps would then count rare events.
 _STEPS_WITH_SIMULATED_HOLES = 5
+# A small pilot cannot tell how theta moves many steps, or a data set's extremes.
+_PILOT_ROWS_PER_SQUARED_STEP = 40
+_LEAST_STEPS = 3
+_LEAST_PILOT_FOR_EXTRAS = 16
 
 
 def lagged(data_set: Any, lags: int, context: Any) -> Float[Any, "width rows"]:
@@ -31,6 +35,8 @@ class Design(NamedTuple):
     lags: int
     context: int
     missing: Missing | None
+    # The data sets in the pilot, where a budget or the user has cut it.
+    pilot: float = math.inf
 
     @property
     def width(self) -> int:
@@ -45,7 +51,10 @@ class Design(NamedTuple):
             return 2
         most = 12 if self.columns <= 2 else 8 if self.columns <= 4 else 4
         most = min(most, _STEPS_WITH_SIMULATED_HOLES) if self.missing == "simulated" else most
-        return min(4 + round(0.4 * math.sqrt(self.rows)), most)
+        affordable = max(
+            math.sqrt(self.pilot * self.rows / _PILOT_ROWS_PER_SQUARED_STEP), _LEAST_STEPS
+        )
+        return round(min(4 + 0.4 * math.sqrt(self.rows), most, affordable))
 
     @property
     def degree(self) -> int:
@@ -84,7 +93,7 @@ class Design(NamedTuple):
 
     @property
     def extras(self) -> int:
-        if self.rows <= 2 or self.columns > 4:
+        if self.rows <= 2 or self.columns > 4 or self.pilot < _LEAST_PILOT_FOR_EXTRAS:
             return 0
         return 2 * self.columns + self.spreads
 

@@ -6,26 +6,32 @@ in pairs, of which one steps up and the other down. Each has its value at theta 
 gives two differences for the price of one.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from .._core.arrays import dot, positive_or, safe_sqrt
 from .._simulators.simulations import Seed, Simulations
 from .._space.parameters import Parameters
 
-# The pilot is cut into blocks. Each tuning round uses one, and then all are used with that step.
+# The pilot is cut into blocks, one for each round. The first rounds also tune the steps.
 _MOST_BLOCKS = 8
 # It takes two pairs to tell a move from noise.
 LEAST_PILOT = 4
-_LEAST_TUNING_ROUNDS = 2
+_LEAST_ROUNDS = 3
 _MOST_TUNING_ROUNDS = 4
+# Those count in full if their step was right to within the first factor, and not beyond the second.
+_APT = (1.7, 3.0)
 # The first step is this share of the bounds' range, unless that is so many times theta's size.
 _FIRST_STEP = 1e-3
 _LONGEST_FIRST_STEP = 100.0
+# It is longer by this for each round that is left out, since in noise a step grows only slowly.
+_HEAD_START = 3.0
 # A difference that lasts this well is taken off whole, since a smooth simulator then has no noise.
 _WHOLLY_LASTING = 0.8
 # In one round.
@@ -53,13 +59,13 @@ def in_blocks(pilot: int) -> int:
     return _block_size(pilot) * max(round(pilot / _block_size(pilot)), 1)
 
 
-def _tuning_rounds(pilot: int) -> int:
-    return min(max(pilot // _block_size(pilot), _LEAST_TUNING_ROUNDS), _MOST_TUNING_ROUNDS)
+def _rounds(pilot: int) -> int:
+    """One more than the blocks, since the first step is seldom right."""
+    return max(pilot // _block_size(pilot) + 1, _LEAST_ROUNDS)
 
 
 def simulations_needed(pilot: int, parameters: int, ways: int = 1) -> int:
-    size = _block_size(pilot)
-    return ways * parameters * size * (pilot // size + _tuning_rounds(pilot))
+    return ways * parameters * _block_size(pilot) * _rounds(pilot)
 
 
 def _step_limits(theta: Parameters) -> tuple[Array, Array, Array]:
@@ -112,14 +118,17 @@ def jacobian(
         rise, bend, span = differences(block, step)
         change = _change(rise, bend, span, step, len(pilot) * stride.ways // 2, stride)
         tuned = jnp.clip(step * change, least, greatest)
-        return jnp.where(tuning, tuned, step), (rise.sum(0), span.sum(0))
+        error = jnp.abs(jnp.log(tuned / step))
+        aptness = jnp.clip((math.log(_APT[1]) - error) / math.log(_APT[1] / _APT[0]), 0, 1)
+        weight = jnp.where(tuning, aptness, 1)
+        return jnp.where(tuning, tuned, step), (weight[:, None] * rise.sum(0), weight * span.sum(0))
 
-    rounds = _tuning_rounds(len(pilot))
-    turns = jnp.arange(-rounds, len(pilot) // size)
-    # Tuning starts from the first blocks, which hold those that did not fail.
-    blocks = jnp.where(turns < 0, (-1 - turns) % (len(pilot) // size), turns)
-    _, (rises, spans) = jax.lax.scan(run, jnp.maximum(first, least), (blocks, turns < 0))
-    return rises[rounds:].sum(0) / positive_or(spans[rounds:].sum(0), 1)[:, None]
+    rounds = np.arange(_rounds(len(pilot)))
+    tuning = min(len(rounds) - 1, _MOST_TUNING_ROUNDS)
+    first = jnp.clip(first * _HEAD_START ** (_MOST_TUNING_ROUNDS - tuning), least, greatest)
+    # If few data sets succeed at theta, they are in the first block, which comes again at the end.
+    _, (rises, spans) = jax.lax.scan(run, first, (rounds % (len(pilot) // size), rounds < tuning))
+    return rises.sum(0) / positive_or(spans.sum(0), 1)[:, None]
 
 
 def _differences(

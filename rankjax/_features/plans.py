@@ -15,14 +15,15 @@ from .._core.blocks import block_size, map_blocks
 from .._simulators.simulations import Simulations
 from .._space.parameters import Parameters
 from .design import Design
-from .jacobian import Stride, simulations_needed
+from .jacobian import LEAST_PILOT, Stride, simulations_needed
 from .rows import RowFeatures
 from .summary import SummaryFeatures
 from .whitening import RowWhitening
 
 # The Jacobian's noise falls with the pilot's rows; this many leave about 6%.
 _PILOT_ROWS = 20_000
-_LEAST_PILOT = 32
+_LEAST_PILOT_ROWS = 100
+_LEAST_USUAL_PILOT = 32
 _MOST_PILOT = 400
 _SUMMARY_PILOT = 200
 _SINGLE_ROW_PILOT = 1000
@@ -52,6 +53,11 @@ class AbstractPlan(eqx.Module):
     @abc.abstractmethod
     def usual_pilot(self) -> int:
         """The data sets behind the Jacobian, unless the user or a budget sets them."""
+
+    @property
+    def least_pilot(self) -> int:
+        """Under a budget. It gives the features' spreads too."""
+        return 2 * LEAST_PILOT
 
     @property
     @abc.abstractmethod
@@ -101,8 +107,12 @@ class RowPlan(AbstractPlan):
     @property
     def usual_pilot(self) -> int:
         rows = self.design.rows
-        pilot = min(max(_PILOT_ROWS // rows, _LEAST_PILOT), _MOST_PILOT)
+        pilot = min(max(_PILOT_ROWS // rows, _LEAST_USUAL_PILOT), _MOST_PILOT)
         return max(_SINGLE_ROW_PILOT if rows <= 2 else pilot, 8 * self.design.size // rows)
+
+    @property
+    def least_pilot(self) -> int:
+        return max(LEAST_PILOT, _LEAST_PILOT_ROWS // self.design.rows)
 
     @property
     def values(self) -> int:

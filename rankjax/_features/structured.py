@@ -21,7 +21,7 @@ from .._core.trees import replace
 from .._simulators.simulations import Simulations
 from .._space.parameters import Parameters
 from .cells import CellFeatures, Movements
-from .jacobian import Stride, jacobian, simulations_needed
+from .jacobian import LEAST_PILOT, Stride, jacobian, simulations_needed
 from .plans import AbstractPlan, Adapted, unless_failed
 from .scales import SQUASH
 from .series import MOST_SEPARATE_COLUMNS, OwnFit, own_fit
@@ -131,15 +131,21 @@ class StructuredPlan(AbstractPlan):
         return each * self.structure.places.size
 
     @property
-    def _ways(self) -> int:
-        return 2 if self.structure.discrete or self.structure.lags else 1
+    def least_pilot(self) -> int:
+        return LEAST_PILOT
+
+    def _ways(self, pilot: int) -> int:
+        is_noisy = self.structure.discrete or self.structure.lags
+        return 2 if is_noisy and pilot >= _LEAST_PILOT else 1
 
     def seeds(self, pilot: int) -> int:
         return _CENTRE_FACTOR * pilot if self.by_cell else pilot
 
     def simulations(self, pilot: int, parameters: int) -> int:
         differenced = 1 + (self.by_cell and self.indices is None)
-        return self.seeds(pilot) + differenced * simulations_needed(pilot, parameters, self._ways)
+        return self.seeds(pilot) + differenced * simulations_needed(
+            pilot, parameters, self._ways(pilot)
+        )
 
     def adapt(self, pilot: Simulations, size: int, theta: Parameters) -> Adapted:
         structure = self.structure
@@ -165,13 +171,13 @@ class StructuredPlan(AbstractPlan):
             scaling = Scaling(usual.mean(0), spread(usual.T))
             features = replace(features, scaling=scaling)
             plain, usual = map(scaling, (plain, usual))
-        stride = self._stride(_LONGEST_FEATURE_MOVE * np.sqrt(k))
+        stride = self._stride(_LONGEST_FEATURE_MOVE * np.sqrt(k), size)
         return Adapted(features, rows, usual.mean(0), plain - usual.mean(0), stride)
 
-    def _stride(self, longest: float) -> Stride:
+    def _stride(self, longest: float, pilot: int) -> Stride:
         usual = Stride()
         tolerated = _DISCRETE_NOISE if self.structure.discrete else usual.tolerated_noise
-        return Stride(tolerated, max(longest, usual.longest), ways=self._ways)
+        return Stride(tolerated, max(longest, usual.longest), ways=self._ways(pilot))
 
     def _movements(
         self, standardiser: Standardiser, pilot: Simulations, drawn: Array, theta: Parameters
@@ -185,7 +191,8 @@ class StructuredPlan(AbstractPlan):
         guarded = unless_failed(moments, pilot)
         at_theta = jax.vmap(guarded)(drawn)
         longest = _LONGEST_CELL_MOVE * np.sqrt(self.structure.places.size)
-        slopes = jacobian(guarded, pilot, at_theta, theta, self.values, self._stride(longest))
+        stride = self._stride(longest, len(pilot))
+        slopes = jacobian(guarded, pilot, at_theta, theta, self.values, stride)
         rises, square_rises = jnp.moveaxis(slopes.reshape(-1, 2, *shape), 1, 0)
         mean, square = repeat_finite(at_theta).mean(0).reshape(2, *shape)
         variance = square / _SQUARE_WEIGHT - mean**2

@@ -89,13 +89,7 @@ def _learn(table: Table, lags: int, allowance: float) -> Learned:
     closed = bounds is not None and bounds.finite
     count = np.clip(_CELLS // (_REPLICATES * table.layout.cells), _LEAST_THETAS, _MOST_THETAS)
     count = min(count, max(_DISCOVERY_SHARE * allowance / _REPLICATES, _LEAST_THETAS))
-    try:
-        stack = table.replicates(table.scatter(int(count)), _REPLICATES)[1]
-    except Exception:
-        if closed:
-            raise
-        # The user never said that the simulator works at these thetas.
-        return Learned(_simulations=Uncompared(table.simulations))
+    stack = table.survey(int(count), _REPLICATES)
     structure = discover(stack, table.layout, table.theta.size, lags) if len(stack) else None
     indices = curves = network = None
     if structure is not None and closed:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.core
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
@@ -133,6 +134,18 @@ class Table:
             size = 1 << (size.bit_length() - 1)
             yield [np.arange(start, start + size)]
             start += size
+
+    def survey(self, thetas: int, count: int) -> Float[np.ndarray, "kept count n *row"]:
+        """Replicates at thetas from all over the bounds."""
+        try:
+            # A test may be built under the user's `jit`, and this must be done at once even then.
+            with jax.core.eval_context():
+                return self.replicates(self.scatter(thetas), count)[1]
+        except Exception:
+            if self.theta.bounds is not None and self.theta.bounds.finite:
+                raise
+            # The user never said that the simulator works at these thetas.
+            return np.empty((0, count, *self.layout.shape))
 
     def replicates(
         self, xs: Float[np.ndarray, "thetas p"], count: int

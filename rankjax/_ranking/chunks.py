@@ -19,7 +19,8 @@ _LEAST_CHUNKS = 8
 
 def _work(ranker: Ranker) -> int:
     """The intermediate values in one rank."""
-    return ranker.simulations_per_rank * ranker.statistic.cost(ranker.sizes).values
+    cost = ranker.statistic.cost(ranker.sizes)
+    return (ranker.m + cost.simulations) * cost.values
 
 
 def map_tests(fn: Callable, items: Array, ranker: Ranker) -> tuple[Array, ...]:

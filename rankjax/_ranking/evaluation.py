@@ -9,6 +9,7 @@ from .._core.ranks import Ranking, merge_ties
 from .._simulators.simulations import Seed
 from .._space.parameters import Parameters
 from .._statistics.base import AbstractStatistic, Assessment
+from .dealing import Pool
 from .ranker import Ranker
 
 # The data count as discrete if more than this share of the data sets repeat a largest value.
@@ -29,6 +30,12 @@ class Evaluation:
         self.simulations = ranker.simulations(self.draws.seeds)
         pilot = self.simulations[ranker.m :]
         self.prepared = self.statistic.prepare(pilot, self.theta, ranker.sizes)
+        self.observed = ranker.data.values
+        self.pool = None
+        if ranker.pool:
+            simulated = self.simulations[: ranker.pool].stack(self.theta)
+            self.pool = Pool.of(ranker.key, self.observed, simulated, ranker.data.layout)
+            self.observed = self.pool.sets[0]
         self.summaries, self.usable, largest = self._summarise(self.prepared, None, spread)
         # Discrete data tie, and rounding in a sum must not decide how.
         discrete = jnp.mean(jnp.diff(sort(largest)) == 0) > _DISCRETE_SHARE
@@ -43,8 +50,9 @@ class Evaluation:
 
         def one(seed: Seed, extra: tuple[Array, PRNGKeyArray]) -> tuple[PyTree, Array, Array]:
             slot, key = extra
-            simulated = self.simulations.draw(seed, self.theta)
-            data_set = jnp.where(slot == 0, ranker.data.values, simulated)
+            pool = self.pool
+            simulated = pool.deal(key) if pool else self.simulations.draw(seed, self.theta)
+            data_set = jnp.where(slot == 0, self.observed, simulated)
             usable = layout.usable(data_set)
             data_set = jnp.where(usable, data_set, 0)
             largest = jnp.abs(layout.filled(data_set, 0)).max()

@@ -6,15 +6,17 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from .._core import compiled, devices, keys, limits
 from .._core.arrays import is_traced
 from .._core.program import Program, derivative_rules
 from .._core.ranks import Band, Ranking
-from .._core.trees import replace, shapes_of
+from .._core.trees import Uncompared, replace, shapes_of
 from .._data.checks import Missing, check_missing, check_size, check_values
 from .._data.table import Table, read_table
+from .._learning.independence import check_independence
 from .._simulators.base import SimulatorLike
 from .._simulators.connect import check_simulator, connect, likely_theta, needs_theta, stated_lags
 from .._simulators.outputs import AlwaysFailsError
@@ -23,6 +25,7 @@ from .._space.parameters import Parameters
 from .._space.quantity import Of, Quantity
 from .._statistics.base import AbstractStatistic
 from .._statistics.simulated_score import SimulatedScore
+from .dealing import pool_size
 from .evaluation import Evaluation, objective_of
 from .ranker import Ranker
 
@@ -49,6 +52,9 @@ class RankTest(eqx.Module):
         missing: `"ignore"` hides the data's empty cells in every simulation, which assumes that a
             cell's value did not decide whether it is missing. With `"simulated"`, the simulator's
             NaN means "not observed", and only infinity or `None` means failure.
+        iid: States that the rows are independent draws from one distribution. The m data sets are
+            then dealt from the observed rows and those of a few simulations. That is still exact,
+            a little wider, and takes a tenth of the simulations.
 
     Every method works under `jit` and `vmap`; `smoothed_rank` and `gap` also under `grad`.
 
@@ -64,6 +70,7 @@ class RankTest(eqx.Module):
     statistic: AbstractStatistic
     m: int = eqx.field(static=True)
     missing: Missing | None = eqx.field(static=True)
+    iid: bool = eqx.field(static=True)
     # Traced when the test was built, if the shape of theta was known by then. It is here as well
     # as in `_RANKERS` so that it goes along when the test is passed through `jit`.
     _built: Ranker | None = eqx.field(repr=False)
@@ -78,10 +85,17 @@ class RankTest(eqx.Module):
         statistic: AbstractStatistic | None = None,
         m: int | None = None,
         missing: Missing | None = None,
+        iid: bool = False,
     ) -> None:
         check_simulator(simulate)
         check_missing(missing)
         statistic = chosen_statistic(statistic, simulate)
+        if not isinstance(iid, bool | np.bool_):
+            raise TypeError(f"`iid` must be True or False, not {iid!r}.")
+        if iid and statistic.lags_seen:
+            raise ValueError(
+                "`iid=True` says that the rows are independent, and `lags` that they are not."
+            )
         self.simulate = simulate
         self.table = read_table(data)
         check_size(self.table)
@@ -92,6 +106,7 @@ class RankTest(eqx.Module):
         self.m = limits.check_count("m", statistic.default_m if m is None else m, 2)
         limits.check_limit("m", self.m, limits.DATA_SETS, "A few thousand is ample.")
         self.missing = missing
+        self.iid = bool(iid)
         self._built = _build(self)
         _RANKERS[self] = _listed(self._built)
 
@@ -229,8 +244,11 @@ def _listed(ranker: Ranker | None) -> list[Ranker]:
 def _trace(test: RankTest, theta: Parameters, is_example: bool = False) -> Ranker:
     simulator, data = connect(test.simulate, test.table, theta, test.missing, is_example)
     statistic = test.statistic.traced(theta, data.layout)
-    ranker = Ranker(simulator, data, statistic, test.key, test.m, shapes_of(theta))
+    pool = pool_size(len(test.table), test.m) if test.iid else 0
+    ranker = Ranker(simulator, data, statistic, test.key, test.m, shapes_of(theta), pool)
     statistic.check(ranker.sizes)
+    if test.iid:
+        return replace(ranker, checks=Uncompared(check_independence(simulator, data.layout, theta)))
     return ranker.informed(theta)
 
 

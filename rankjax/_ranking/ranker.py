@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from .._core import compiled, devices, keys
-from .._core.trees import replace, take_apart
+from .._core.trees import Uncompared, replace, take_apart
 from .._data.data_set import DataSet
 from .._simulators.base import AbstractSimulator
 from .._simulators.simulations import Seed, Simulations
@@ -38,6 +38,9 @@ class Ranker(eqx.Module):
     m: int = eqx.field(static=True)
     # The shapes of the thetas that it takes.
     example: Parameters = eqx.field(static=True)
+    # With `iid`, the simulations that the m are dealt from; and those that checked the claim.
+    pool: int = eqx.field(static=True, default=0)
+    checks: Uncompared[int] = eqx.field(static=True, default=Uncompared(0))
     kept: Draws | None = None
 
     def takes(self, theta: Parameters) -> bool:
@@ -46,16 +49,16 @@ class Ranker(eqx.Module):
 
     @property
     def sizes(self) -> Sizes:
-        return Sizes.of(self.data.layout, self.example.size, self.m)
+        return Sizes.of(self.data.layout, self.example.size, self.m, bool(self.pool))
 
     @property
     def simulations_per_rank(self) -> int:
-        return self.m + self.statistic.cost(self.sizes).simulations
+        return (self.pool or self.m) + self.statistic.cost(self.sizes).simulations
 
     @property
     def spent(self) -> int:
         """The data sets that were simulated before any rank."""
-        return self.simulator.spent + self.statistic.knowledge.simulations
+        return self.simulator.spent + self.checks.value + self.statistic.knowledge.simulations
 
     def place(self, theta: Parameters) -> devices.Devices:
         """Where the user put theta, the data or the simulator's arrays, if anywhere."""
@@ -81,6 +84,8 @@ class Ranker(eqx.Module):
 
     def informed(self, theta: Parameters) -> "Ranker":
         """With what its statistic learns over the bounds of `theta`."""
+        if self.pool:  # the user has said what there is to learn
+            return self
         layout = self.data.layout
         return self.varied(statistic=self.statistic.informed(self.simulator, layout, theta))
 

@@ -32,7 +32,7 @@ def _trading_off(pieces: Pieces, intervals: dict[str, Interval]) -> list[str]:
 
 
 def _unseen(pieces: Pieces, intervals: dict[str, Interval]) -> list[str]:
-    """The parameters whose intervals fill their bounds, and not for want of a budget."""
+    """The parameters whose intervals fill their bounds, and not for want of simulations."""
     chart = pieces.search.chart
     names = chart.theta.names()
     ends = np.array([tuple(intervals[name]) for name in names]).T
@@ -139,7 +139,8 @@ def write_notes(
         notes.append(f"* A bound, not the test, sets this end of the interval for {_listed(met)}.")
     if any(interval.approximate for interval in intervals.values()):
         notes.append(
-            "~ The search ran out of simulations before it had settled this end, and moved it outward."
+            "~ The search ran out of simulations before it had settled this end, and "
+            "moved it outward."
         )
     notes += _about_data(search.ranker.data)
     if worst := max(int(probe.verdict.failures) for probe in _accepted_or_estimate(pieces)):

@@ -54,14 +54,18 @@ class Plan(NamedTuple):
     # The expected error of the end, as a share of what is tolerated.
     doubt: float
     arm: float
-    extent: float
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the surrogate sees no end within its reach."""
+        return bool(self.ridge.hopes[-1] > _END_HOPE)
 
 
 class Climb:
     def __init__(
         self, search: Search, target: Target, origin: Probe, start: Probe, attain: bool
     ) -> None:
-        """`origin` is the middle of the piece. To `attain` an end is to have a probe there accepted."""
+        """`origin` is the middle of the piece. To `attain` an end, a probe there must pass."""
         self.attain = attain
         self.search = search
         self.target = target
@@ -69,6 +73,8 @@ class Climb:
         self.centre = start
         self.plan: Plan | None = None
         self._reach = WIDEST_REACH
+        # Those of its own probes that were rejected.
+        self.rejected: list[Probe] = []
         self._idle = 0.0
         self._planned_with = 0
 
@@ -148,7 +154,7 @@ class Climb:
         doubt = error / tolerated if gains.max() > 0 and tolerated > 0 else 0.0
         hopeful = np.flatnonzero((ridge.hopes > _END_HOPE) & (ridge.values > known))
         end = int(hopeful[np.argmax(ridge.values[hopeful])]) if len(hopeful) else None
-        return Plan(self.centre, ridge, end, ridge.us[np.argmax(gains)], doubt, arm, extent)
+        return Plan(self.centre, ridge, end, ridge.us[np.argmax(gains)], doubt, arm)
 
     def learn(self, probe: Probe) -> None:
         """From the probe that it planned."""
@@ -161,6 +167,7 @@ class Climb:
             self._idle += _LOST_IDLE if size > _LOST else 1
         elif probe.accepted[row]:
             self._idle = 0
+        self.rejected += [] if probe.accepted[row] else [probe]
         if probe.accepted[row]:
             self._reach = min(WIDEST_REACH, _GROWTH * self._reach)
         elif size > _LOST:

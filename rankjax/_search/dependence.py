@@ -41,7 +41,7 @@ def find_dependence(pieces: Pieces) -> Dependence | None:
     n = ranker.sizes.n
     is_series = structure is not None and (structure.lags or structure.rows != n)
     # The order of a list of random length is left aside, whatever the model does with it.
-    if is_series or not learned.explored or ranker.sizes.missing == "simulated":
+    if is_series or not (learned.explored or ranker.pool) or ranker.sizes.missing == "simulated":
         return None
     if pieces.sample is None:
         return None

@@ -14,10 +14,14 @@ from .._core.terminal import meter
 from .climb import Climb, Plan
 from .pieces import Pieces
 from .probe import Probe
-from .search import Search, Target
+from .search import WIDEST_REACH, Search, Target
+from .surrogate import Neighbourhood
 
 # Every end moves out by this share of its distance from the middle, for specks beyond the edge.
 _OUTWARD = 0.012
+# An unsettled end rests on the Jacobian. If the probes bear out less than this share of its slope,
+# the end moves past a rejected probe, or else to the bound.
+_LEAST_STEEPNESS = 0.2
 # With no budget, the search still ends after so many rounds.
 _MOST_ROUNDS = 400
 # For the progress bar: an end that is not settled usually takes so many more probes.
@@ -33,6 +37,30 @@ class End(NamedTuple):
     met_bound: bool
     # Whether it was moved outward because the search could not settle it.
     approximate: bool
+
+
+def _steepness(pieces: Pieces, row: int) -> float:
+    """The share of the change that the estimate's Jacobian predicts, which the probes bear out.
+
+    It is a cautious estimate, for the whole score and along this aim. A Jacobian from a small pilot
+    may be mostly noise, which looks steep.
+    """
+    search = pieces.search
+    centre = pieces.estimate
+    if (guide := centre.guide) is None:
+        return 1.0
+    near = [x for x in Neighbourhood(search, centre, row, WIDEST_REACH).probes if not x.failed]
+    seen = guide.score - np.array(
+        [x.guide.score for x in near if x.guide is not None] or [guide.score]
+    )
+    predicted = (np.array([x.u for x in near] or [centre.u]) - centre.u) @ guide.factor.T
+    noise = np.sum((seen - predicted) ** 2) / max(seen.size - len(guide.score), 1)
+    shares = []
+    for x, y in [(predicted, seen), (predicted @ guide.axes[row], seen @ guide.axes[row])]:
+        squares = np.sum(x * x) + 1e-12
+        if squares > 1 or not shares:
+            shares.append(np.sum(x * y) / squares - np.sqrt(noise / squares))
+    return float(min(shares))
 
 
 class _Side:
@@ -84,17 +112,20 @@ class _Side:
         best, known = self._best()
         plans = [climb.plan for climb in self.climbs if climb.plan is not None]
         approximate = any(plan.doubt > 1 for plan in plans)
-        is_open = any(x.doubt > 1 and x.ridge.hopes[-1] > 0.5 for x in plans)
-        if not self.pieces.is_trusted or is_open or (best is None and approximate):
+        is_open = any(plan.doubt > 1 and plan.is_open for plan in plans)
+        is_open |= approximate and _steepness(self.pieces, self.target.row) < _LEAST_STEEPNESS
+        beyond = [x.u for c in self.climbs for x in c.rejected if c.value(x.u) > known]
+        if not self.pieces.is_trusted or (is_open and not beyond) or (best is None and approximate):
             return self._at_bound()
         if best is None:
             return None
         climb = max(self.climbs, key=lambda climb: climb.value(self._tip(climb, climb.centre)))
         assert climb.plan is not None
         u = max(best.u, self._tip(climb, best), key=climb.value)
-        arms = [centre.u for centre in self.pieces.centres]
-        arm = u - min(arms, key=lambda middle: np.abs((u - middle) / chart.span).max())
+        middles = [centre.u for centre in self.pieces.centres]
+        arm = u - min(middles, key=lambda middle: np.abs((u - middle) / chart.span).max())
         u = max(u, chart.snap(u + _OUTWARD * arm), key=climb.value)
+        u = max([u, *beyond], key=climb.value) if is_open else u
         for start in self.pieces.untried():
             # Its piece is taken to be like the one that is known.
             if climb.value(chart.snap(start + arm)) > climb.value(u):

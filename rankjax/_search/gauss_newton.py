@@ -52,6 +52,7 @@ def _first_steps(chart: Chart, u: np.ndarray) -> np.ndarray:
 
 class _Descent:
     def __init__(self, sketcher: Sketcher, u: np.ndarray) -> None:
+        self.sketcher = sketcher
         self.chart = sketcher.chart
         self.sketch = sketcher.sketch
         self.u = u
@@ -73,7 +74,7 @@ class _Descent:
         failed = np.isnan(rises).any(1)
         rises[failed] = 0
         moves = np.linalg.norm(rises * self.sketch.weigh(here)[1], axis=1)
-        change = np.clip(self.sketch.move / (moves + 1e-12), *_CHANGES)
+        change = np.clip(self.sketcher.move / (moves + 1e-12), *_CHANGES)
         self.steps = self.steps * np.where(failed, _FAILED_CHANGE, change)
         return (rises / signed[:, None]).T
 
@@ -87,9 +88,10 @@ class _Descent:
 
     def _joins(self, others: list["_Descent"]) -> bool:
         """Gives its votes to a better descent that it has met."""
+        near = _MET * self.steps * self.sketch.move / self.sketcher.move
         for other in others:
             is_better = other is not self and other.votes and other.cost <= self.cost
-            if is_better and np.all(np.abs(other.u - self.u) <= _MET * self.steps):
+            if is_better and np.all(np.abs(other.u - self.u) <= near):
                 other.votes += self.votes
                 self.votes = 0
                 return True
@@ -124,7 +126,7 @@ class _Descent:
 
 
 def descend(
-    sketcher: Sketcher, points: np.ndarray, known: list[Start], allowance: float = np.inf
+    sketcher: Sketcher, points: np.ndarray, known: list[Start], allowance: float
 ) -> list[Start]:
     """The known optima and those below the points, without repeats, and the best first."""
     descents = [_Descent(sketcher, u) for u in [*(start.u for start in known), *points]]
@@ -144,21 +146,21 @@ def descend(
     return sorted(found, key=lambda start: start.cost)
 
 
-def refined(sketcher: Sketcher, u: np.ndarray, allowance: float = np.inf) -> np.ndarray:
-    return next((start.u for start in descend(sketcher, u[None], [], allowance)), u)
+def refined(sketcher: Sketcher, u: np.ndarray) -> np.ndarray:
+    return next((start.u for start in descend(sketcher, u[None], [], sketcher.allowance)), u)
 
 
 def units(sketcher: Sketcher, u: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:
     """For each parameter, a change that moves the simulations by about their own spread."""
     chart = sketcher.chart
-    per_step = _DIFFERENCES_PER_UNIT / sketcher.sketch.move
+    (here,) = sketcher.compare(u[None])
+    per_step = _DIFFERENCES_PER_UNIT / sketcher.move
     descent = _Descent(sketcher, u)
     if guess is not None:
         descent.steps = guess / per_step
     for _ in range(3 if guess is None else 1):
         points, signed = descent.differences()
-        here, *beside = sketcher.compare(np.vstack([u, points]))
         if here is not None:
-            descent.slopes(here, beside, signed)
+            descent.slopes(here, sketcher.compare(points), signed)
     most = np.where(chart.log, np.minimum(1, chart.span / 4), chart.span / 4)
     return np.maximum(np.minimum(descent.steps * per_step, most), chart.step)

@@ -9,10 +9,10 @@ import functools
 
 import numpy as np
 
-from .gauss_newton import refined
 from .estimate import is_stationary, merit, refine
+from .gauss_newton import refined
 from .probe import Probe
-from .screen import SCREEN_SHARE, default_starts
+from .screen import default_starts
 from .search import Search
 
 # A fit p-value up to this is reported as misfit.
@@ -83,7 +83,9 @@ class Pieces:
         is_probe = isinstance(start, Probe)
         if not self._is_new(start.u if is_probe else start):
             return
-        if self._probes_left() < 1 and not is_probe:
+        if not (
+            is_probe or self._probes_left() >= 1 or (self.search.affords() and not self.optima)
+        ):
             self._is_thorough = False
             return
         probe = start if is_probe else self.search.probe(start)
@@ -114,7 +116,7 @@ class Pieces:
         if init is not None:
             first = search.probe(init)
             if not first.accepted[0]:
-                self._follow(refined(search.sketcher, init, SCREEN_SHARE * search.sketcher.left()))
+                self._follow(refined(search.sketcher, init))
             if not self._fits():
                 self._follow(first)
         others = None if starts is None else starts - (init is not None)
@@ -156,7 +158,7 @@ class Pieces:
                 self._is_thorough &= bool(screen.found) and screen.found[0].votes >= _TRUSTED_VOTES
                 if done >= _SCREENS:
                     break
-        self._starts += [start.u for start in screen.plausible]
+        self._starts += [*(start.u for start in screen.plausible), *screen.unfollowed]
         scattered = 2 * default_starts(self.chart.size)
         if not self._is_accepted() and self._probes_left() > 2 * scattered:
             # The statistic may see what the sketch cannot.
@@ -176,7 +178,7 @@ class Pieces:
         else:
             accepted = np.array([probe.accepted[0] for probe in self.optima])
             merits = np.array([merit(probe) for probe in self.optima])
-            # Where a test has little power, it accepts thetas whose data sets are nothing like ours.
+            # Where a test has little power, it accepts thetas that look nothing like the data.
             rival = search.sketcher.sketch.rival_cost(np.min(costs, where=accepted, initial=np.inf))
             # Equally good optima, such as swapped labels, keep their order: `init` comes first.
             merits = np.maximum(merits, merits.min() + _EQUAL_MERIT)

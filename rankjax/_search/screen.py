@@ -27,13 +27,13 @@ _SCREENING_SETS = 0.25
 # Its neighbours are about so many nearest points, for one parameter and for more.
 _NEIGHBOURS = (3, 12)
 _MOST_ROUNDS = 6
+_TWIN_SHARE = 0.25
 # A round looks around so many of the optima, with this share of its points in all.
 _MOST_REVISITED = 4
 _NEARBY_SHARE = 0.25
 # Those points lie from this share of the range away, to the whole of it.
 _NEAREST = 1e-4
-# Under a budget: the shares of what is left that one search, and its first points, may take.
-SCREEN_SHARE = 0.2
+# The share of what a search may still spend that a round's points may take.
 _POINTS_SHARE = 0.3
 # A descent usually takes about so many steps.
 _USUAL_STEPS = 10
@@ -93,6 +93,13 @@ class Screen:
         return [start for start in self.found if start.cost <= rival_cost(self.found[0].cost)]
 
     @property
+    def unfollowed(self) -> np.ndarray:
+        """Screened points that fit as they are, if a budget may have left their pieces unfound."""
+        if not (self.is_cut_short and self.found):
+            return self._points[:0]
+        return self._points[self._costs <= self.sketcher.sketch.rival_cost(self.found[0].cost)]
+
+    @property
     def is_cut_short(self) -> bool:
         """Whether a budget left the last search no room for another descent."""
         return self._left < self._descent_cost
@@ -107,7 +114,8 @@ class Screen:
 
     def _descend(self, points: np.ndarray) -> None:
         count = int(max(min(len(points), self._left / self._descent_cost), not self.found))
-        self.found = descend(self.sketcher, points[:count], self.found, max(self._left, 1))
+        allowance = max(self._left, self._descent_cost)
+        self.found = descend(self.sketcher, points[:count], self.found, allowance)
 
     def _promising(self, points: np.ndarray, count: int) -> np.ndarray:
         """Up to `count` of the points that beat all their neighbours so far."""
@@ -129,15 +137,22 @@ class Screen:
         return chart.snap(centres + lengths * self.rng.uniform(-1, 1, centres.shape))
 
     def _mirror(self, starts: list[Start], count: int) -> None:
+        """A twin is as likely to hold the truth, so even a spent allowance pays for one try."""
         points = np.vstack([_mirrors(self.chart, start.u) for start in starts])
-        points = points[: int(min(len(points), max(self._left / self.sketcher.sets / 2, 0)))]
+        if starts[0].u is self.found[0].u:
+            self._stop += max(len(points) * self.sketcher.sets + self._descent_cost - self._left, 0)
+        points = points[: int(min(len(points), max(self._left / self.sketcher.sets, 0)))]
         costs = self.sketcher.costs(points)
-        self._descend(points[np.argsort(costs)[: min(count, np.isfinite(costs).sum())]])
+        # A mirror image that is no better than most points is no twin.
+        usual = (
+            np.quantile(self._costs, _TWIN_SHARE, method="lower") if self._costs.size else np.inf
+        )
+        self._descend(points[np.argsort(costs)[: min(count, np.sum(costs < usual))]])
 
     def search(self, descents: int | None = None) -> None:
         """Adds to what is found. A later call tries other points."""
         chart = self.chart
-        self._stop = self.sketcher.simulations + SCREEN_SHARE * self.sketcher.left()
+        self._stop = self.sketcher.simulations + self.sketcher.allowance
         is_dense = chart.size <= _DENSE_PARAMETERS
         count = (
             _DENSE_POINTS if is_dense else min(_POINTS_PER_PARAMETER * chart.size, _DENSE_POINTS)
@@ -155,7 +170,7 @@ class Screen:
                     points[0] = chart.middle
                 self._descend(self._promising(points, max(few, _DENSE_DESCENTS * is_dense)))
             new = [x for x in self.plausible if not any(x.u is other.u for other in old)]
-            if not new or self._left <= 0:
+            if not new:
                 return
             is_wide = is_dense and len(self.plausible) > 1
             old += new

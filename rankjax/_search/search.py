@@ -64,8 +64,9 @@ class Search:
         self.guided = ranker.statistic.guided
         self.cost = ranker.simulations_per_rank
         self.rng = keys.host_rng(ranker.key, keys.Stream.SEARCH)
-        self.sketcher = Sketcher(ranker, chart, lambda: budget - self.simulations)
         self.probes: list[Probe] = []
+        probes, cost = self.probes, self.cost  # with no cycle, the arrays are freed at once
+        self.sketcher = Sketcher(ranker, chart, lambda: budget - len(probes) * cost)
         self.screen = Screen(self.sketcher, self.rng)
         self.edges = Edges(self.sketcher)
         self.forgiven = Forgiven()

@@ -20,8 +20,12 @@ _ROWS = 400
 _MOST_SETS = 8
 # Each cell's mean needs this many data sets, however many rows they have.
 _CURVE_SETS = 12
-# Under a budget, a sketch for each parameter takes at most this share of it.
-_SKETCH_SHARE = 1 / 2000
+# One search for starts may take this share of a budget, and no more than so many tests would.
+SCREEN_SHARE = 0.2
+_MOST_TESTS = 20
+# A sketch for each parameter takes at most this share of that.
+_SKETCH_SHARE = 1 / 400
+_CLEAR_OF_NOISE = 2.0
 # Data sets are sketched about this many cells at a time.
 _CELLS_AT_ONCE = 2**21
 
@@ -32,13 +36,13 @@ def _summarise_observed(ranker: Ranker) -> jax.Array:
 
 
 class Sketcher:
-    """All thetas share the same few keys. `left()` is how many simulations the budget still has."""
+    """All thetas share the same few keys. `left()` is the budget, less what others spend."""
 
     def __init__(
         self, ranker: Ranker, chart: Chart, left: Callable[[], float] = lambda: np.inf
     ) -> None:
         self.chart = chart
-        self.left = left
+        self._left = left
         self.has_failed = False
         self._table = Table(ranker.simulator, ranker.data.layout, chart.theta)
         self._layout = jax.device_get(ranker.data.layout)
@@ -55,16 +59,28 @@ class Sketcher:
         is_curve = structure is not None and structure.trend
         self.sketch: AbstractSketch = (MeanCurve if is_curve else Quantiles)(self.observed)
         by_cell = is_curve or (structure is not None and not structure.lags)
-        self._wanted_sets = _CURVE_SETS if by_cell else min(_ROWS / len(values), _MOST_SETS)
-        self._sets = 0
+        wanted = _CURVE_SETS if by_cell else min(_ROWS / len(values), _MOST_SETS)
+        self._most = _MOST_TESTS * ranker.simulations_per_rank
+        affordable = _SKETCH_SHARE * self.allowance / chart.size
+        # The data sets at each point.
+        self.sets = max(round(min(wanted, affordable)), self.sketch.least_sets)
+        self._is_noisy = ranker.simulator.on_host or self.sets < round(wanted)
 
     @property
-    def sets(self) -> int:
-        """The data sets at each point."""
-        if not self._sets:
-            affordable = _SKETCH_SHARE * self.left() / self.chart.size
-            self._sets = max(round(min(self._wanted_sets, affordable)), self.sketch.least_sets)
-        return self._sets
+    def move(self) -> float:
+        """How far a difference should move the sketch. Common keys do little for NumPy's samplers,
+        which reject draws, so a move must then stand clear of the noise."""
+        return max(
+            self.sketch.move, self._is_noisy * _CLEAR_OF_NOISE * self.sketch.noise(self.sets)
+        )
+
+    @property
+    def allowance(self) -> float:
+        """For one search for starts."""
+        return min(SCREEN_SHARE * self.left(), self._most)
+
+    def left(self) -> float:
+        return self._left() - self.simulations
 
     @property
     def simulations(self) -> int:

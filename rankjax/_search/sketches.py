@@ -15,6 +15,8 @@ Stacks = Float[np.ndarray, "points sets columns rows"]
 
 MOST_RELATED_COLUMNS = 32
 _BINS = 10
+# The standard deviation of one entry of the quantiles' sketch, times the root of the rows.
+_QUANTILE_NOISE = 2.0
 _MOST_TRACED_COLUMNS = 3
 # The simulations' noise is drawn towards the size of the errors with this weight. It is low, so
 # that it moves only the parameters that the mean leaves free.
@@ -40,6 +42,10 @@ class AbstractSketch(abc.ABC):
     @abc.abstractmethod
     def cost(self, compared: Float[np.ndarray, "*points k"]) -> Float[np.ndarray, "*points"]:
         """Infinite for NaN."""
+
+    @abc.abstractmethod
+    def noise(self, sets: int) -> float:
+        """How far new keys would move the weighted errors, with so many data sets."""
 
     @abc.abstractmethod
     def improves(self, before: float, after: float) -> bool:
@@ -123,6 +129,9 @@ class Quantiles(AbstractSketch):
         """Logarithmic, so that an outlier in one bin cannot outvote the rest."""
         return np.nan_to_num(np.log1p(compared**2).sum(-1), nan=np.inf, posinf=np.inf)
 
+    def noise(self, sets: int) -> float:
+        return _QUANTILE_NOISE * np.sqrt(2 * len(self._target) / (sets * self._observed.shape[1]))
+
     def improves(self, before: float, after: float) -> bool:
         return after < 0.98 * before - 1e-4
 
@@ -163,6 +172,9 @@ class MeanCurve(AbstractSketch):
         errors, sizes, gaps = self._parts(compared)
         each = 2 * np.log(sizes) + _NOISE_WEIGHT**2 * np.log1p(gaps**2)
         return np.nan_to_num(errors.shape[-1] * each.sum(-1), nan=np.inf, posinf=np.inf)
+
+    def noise(self, sets: int) -> float:
+        return np.sqrt(2 * self._observed.size / sets)
 
     def improves(self, before: float, after: float) -> bool:
         return after < before - 0.5

@@ -7,7 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from .._core.ranks import Band
-from .._core.terminal import metered
+from .._core.terminal import meter, metered
 from .._ranking.ranker import Ranker
 from .._space.chart import Chart
 from .._space.parameters import Parameters
@@ -71,6 +71,7 @@ def survey(
     # The search's matrices are tiny, and idle BLAS threads spin on the cores that XLA needs.
     threads = None if ranker.simulator.on_host else 1
     with metered(expected), threadpool_limits(threads, "blas"):
+        meter().expect(expected)
         search = Search(ranker, chart, band, quantities, budget)
         probes = max(_ESTIMATE_SHARE * budget / search.cost, _LEAST_ESTIMATE_PROBES)
         pieces = Pieces(search, probes)

@@ -49,6 +49,7 @@ def connect(
     A JAX simulator's captured values are read now.
     """
     if isinstance(simulate, NumpySimulator):
+        simulate = simulate.for_test()
         responses, spent = find_responses(simulate, data, theta, is_example)
         simulator = HostSimulator(simulate, responses, spent, is_traced(theta) or under_jit())
     else:

@@ -1,10 +1,12 @@
 """Any Python function as a simulator, called in this process or on an executor."""
 
 import dataclasses
+import os
+import pathlib
 import secrets
 import threading
-from collections.abc import Callable, Mapping
-from concurrent.futures import FIRST_EXCEPTION, Executor, wait
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Executor, wait
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -17,6 +19,9 @@ from .._core.callbacks import call_host
 from .._core.keys import as_key
 from .._core.limits import check_count
 from .base import check_signature
+from .cache import Cache
+from .returned import read_output
+from .store import open_store
 
 # How often a wait for workers looks for Ctrl-C.
 _POLL_SECONDS = 0.2
@@ -90,6 +95,8 @@ class NumpySimulator:
     executor: Executor | None
     seeded: bool
     tasks: int
+    cache: pathlib.Path | None
+    _stored: Cache | None = dataclasses.field(default=None, repr=False)
 
     def __call__(self, key: PRNGKeyArray, theta: PyTree, n: int) -> Any:
         """One data set. Under `jit` or `vmap`, theta must be concrete, to learn the shape."""
@@ -113,35 +120,59 @@ class NumpySimulator:
         # Workers cannot be stored, and no result depends on them.
         return vars(self) | {"executor": None}
 
+    def for_test(self) -> "NumpySimulator":
+        """A copy that uses the cache, if there is one."""
+        if self.cache is None:
+            return self
+        return dataclasses.replace(self, _stored=Cache(self.cache, self.fn, self.seeded))
+
     def run(
         self, calls: list[Call], n: int, read: Callable, stop: threading.Event | None = None
     ) -> list[Outcome]:
         """`read(fn(rng, theta, n))` for each call, until `stop` is set."""
+        if self._stored is None:
+            size = -(-len(calls) // self.tasks) if self.executor else len(calls)
+            done = dict(self._finishing(calls, n, read, stop, size))
+            return [done[index] for index in range(len(calls))]
+
+        def simulate(indices: list[int], keep: Callable) -> None:
+            # One call to a task, so that none waits for another before it is stored.
+            for i, outcome in self._finishing([calls[i] for i in indices], n, read_output, stop, 1):
+                keep(indices[i], *outcome)
+
+        labels = [repr((n, call.seed, plain(call.theta))) for call in calls]
+        return [Outcome(read(x.output), x.used_rng) for x in self._stored.run(labels, simulate)]
+
+    def _finishing(
+        self, calls: list[Call], n: int, read: Callable, stop: threading.Event | None, size: int
+    ) -> Iterator[tuple[int, Outcome]]:
+        """Each call's index and outcome, as soon as its task of `size` calls is done."""
         if not self.seeded:
             # Drawn here and not by a worker, since Dask runs tasks with equal arguments only once.
             calls = [Call([secrets.randbits(_FRESH_SEED_BITS)], call.theta) for call in calls]
+        parts = {start: calls[start : start + size] for start in range(0, len(calls), size)}
         if self.executor is None:
-            return _run_calls(self.fn, read, calls, n, stop)
-        size = -(-len(calls) // self.tasks)
-        futures = {}
+            for start, part in parts.items():
+                yield from enumerate(_run_calls(self.fn, read, part, n, stop), start)
+            return
+        pending = {}
         try:
-            for start in range(0, len(calls), size):
-                part = calls[start : start + size]
-                futures[self.executor.submit(_run_calls, self.fn, read, part, n)] = part
-            pending = set(futures)
+            for start, part in parts.items():
+                pending[self.executor.submit(_run_calls, self.fn, read, part, n)] = start
             while pending:
                 if stop is not None and stop.is_set():
                     raise KeyboardInterrupt
-                done, pending = wait(pending, _POLL_SECONDS, FIRST_EXCEPTION)
-                for future in done:
-                    if error := future.exception():
-                        if "__notes__" not in vars(error):
-                            theta = plain(futures[future][0].theta)
-                            error.add_note(f"The lost task began at theta = {theta}")
-                        raise error
-            return [outcome for future in futures for outcome in future.result()]
+                done = wait(pending, _POLL_SECONDS, FIRST_COMPLETED).done
+                # What has succeeded comes first, so that an error does not lose it.
+                for future in sorted(done, key=lambda future: future.exception() is not None):
+                    start = pending.pop(future)
+                    if (error := future.exception()) and "__notes__" not in vars(error):
+                        error.add_note(
+                            f"The lost task began at theta = {plain(calls[start].theta)}"
+                        )
+                    yield from enumerate(future.result(), start)
         finally:
-            for future in futures:
+            for future in pending:
                 future.cancel()
 
 
@@ -151,6 +182,7 @@ def from_numpy(
     executor: Executor | None = None,
     seeded: bool = True,
     tasks: int = 32,
+    cache: str | os.PathLike | None = None,
 ) -> NumpySimulator:
     """A simulator from any Python code: `fn(rng, theta, n)` returns one data set.
 
@@ -162,6 +194,8 @@ def from_numpy(
         seeded: `False` for a black box whose seed cannot be fixed. That keeps coverage and gives
             up repeatability.
         tasks: How many tasks each batch of calls is cut into. Use at least one for each worker.
+        cache: A folder, where each simulation that a test asks for is stored as it finishes. A
+            stopped or repeated run goes on from those. A changed simulator starts afresh.
 
     >>> simulate = rj.from_numpy(lambda rng, theta, n: rng.poisson(theta["rate"], n))
     >>> simulate(0, {"rate": 3.0}, 5).shape
@@ -175,4 +209,11 @@ def from_numpy(
             f"`executor` must be a `concurrent.futures.Executor`, not {executor!r}. "
             "For Dask, pass `client.get_executor()`."
         )
-    return NumpySimulator(fn, executor, seeded, check_count("tasks", tasks, 1))
+    tasks = check_count("tasks", tasks, 1)
+    if cache is None:
+        return NumpySimulator(fn, executor, seeded, tasks, None)
+    if not isinstance(cache, str | os.PathLike):
+        raise TypeError(f'`cache` must be a folder\'s path, such as "simulations", not {cache!r}.')
+    folder = pathlib.Path(cache).expanduser().resolve()
+    with open_store(folder):  # so that a folder that cannot be used is refused now
+        return NumpySimulator(fn, executor, seeded, tasks, folder)

@@ -5,17 +5,17 @@ collected at thetas from all over the bounds, with fixed seeds, so they owe noth
 """
 
 import collections
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from .._core.arrays import is_traced
 from .._data.responses import Responses, check_returned_names
-from .._data.table import Column, Table, read_table
+from .._data.table import Column, Table
 from .._space.parameters import Parameters
 from .from_numpy import Call, NumpySimulator, host_theta
+from .returned import Output, read_output
 
 # Enough outputs to tell a fixed column from a simulated one.
 _ROUND = 8
@@ -32,39 +32,16 @@ class AlwaysFailsError(ValueError):
     """No theta that was tried gave a data set."""
 
 
-class Output(NamedTuple):
-    table: Table
-    is_dict: bool
-
-
-def _has_failed(output: Any) -> bool:
-    """`None`, or a lone NaN or infinity in place of a data set."""
-    if isinstance(output, float | np.floating | np.ndarray) and not np.ndim(output):
-        return not np.isfinite(output)
-    return output is None
-
-
 def encode_output(responses: Responses, output: Any) -> Float[np.ndarray, "n *row"]:
     """One data set as an array, which is all infinity if the simulation failed."""
     # Reading a table takes longer than many a simulation.
     is_numbers = type(output) is np.ndarray and output.dtype.kind in "biuf"
     if is_numbers and output.shape == responses.shape and responses.is_plain:
         return output.astype(float)
-    read = _read(output)
+    read = read_output(output)
     if read is None or (read.table.is_array and responses.is_named and _is_blank(read.table)):
         return np.full(responses.shape, np.inf)
     return np.asarray(responses.encode_simulated(read.table), float)
-
-
-def _read(output: Any) -> Output | None:
-    if _has_failed(output):
-        return None
-    if isinstance(output, tuple) and any(np.ndim(part) for part in output):
-        raise TypeError(
-            "The simulator returned a tuple of arrays. Return a dict of columns, or join them "
-            "with `np.column_stack`."
-        )
-    return Output(read_table(output, "the simulator's output"), isinstance(output, Mapping))
 
 
 def _is_blank(table: Table) -> bool:
@@ -86,7 +63,7 @@ def sample_outputs(
             assert theta.bounds is not None
             thetas = [theta.at(x) for x in theta.bounds.points(len(thetas), rng)]
         calls = [Call([spent + i], host_theta(x.unpack())) for i, x in enumerate(thetas)]
-        for outcome in source.run(calls, n, _read):
+        for outcome in source.run(calls, n, read_output):
             if outcome.output is not None:
                 (blanks if _is_blank(outcome.output.table) else outputs).append(outcome.output)
         spent += len(calls)

@@ -28,10 +28,12 @@ class Sizes(NamedTuple):
     m: int
     context: int = 0  # fixed columns
     missing: Missing | None = None
+    # Whether the m data sets are dealt from a pool. The pilot is then most of the cost.
+    dealt: bool = False
 
     @classmethod
-    def of(cls, layout: Layout, parameters: int, m: int) -> "Sizes":
-        return cls(layout.shape, parameters, m, layout.context.shape[1], layout.missing)
+    def of(cls, layout: Layout, parameters: int, m: int, dealt: bool = False) -> "Sizes":
+        return cls(layout.shape, parameters, m, layout.context.shape[1], layout.missing, dealt)
 
     @property
     def n(self) -> int:

@@ -141,7 +141,8 @@ class Score(AbstractStatistic):
             )
 
     def cost(self, sizes: Sizes) -> Cost:
-        pilot = max(_PILOT, _PILOT_PER_PARAMETER * sizes.parameters) * self.whiten
+        least = _SMALL_PILOT if sizes.dealt else _PILOT
+        pilot = max(least, _PILOT_PER_PARAMETER * sizes.parameters) * self.whiten
         values = _VALUES_PER_CELL * sizes.n * sizes.columns
         if not (self.guided and self._default):
             return Cost(pilot, pilot, values)

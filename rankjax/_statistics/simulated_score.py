@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from .._core import limits
@@ -13,7 +14,7 @@ from .._core.program import Program, trace_in_jax
 from .._core.trees import replace
 from .._data.data_set import Layout
 from .._features.design import Design
-from .._features.jacobian import LEAST_PILOT, in_blocks, jacobian
+from .._features.jacobian import in_blocks, jacobian
 from .._features.plans import AbstractPlan, Adapted, RowPlan, SummaryPlan, unless_failed
 from .._features.structured import StructuredPlan
 from .._features.whitening import apply, pooled_whitening
@@ -28,6 +29,10 @@ from .split import Split
 
 # Only a budget may make the pilot smaller, since its Jacobian is then largely noise.
 _LEAST_STATED_PILOT = 16
+# Those who deal the data sets from a pool want economy, and get a pilot of about this many rows,
+# in so many data sets.
+_DEALT_PILOT_ROWS = 2000
+_DEALT_PILOT = (16, 400)
 
 
 class Prepared(NamedTuple):
@@ -149,7 +154,7 @@ class SimulatedScore(AbstractStatistic):
     def with_pilot(self, pilot: int) -> Self:
         if self.pilot is not None:
             return self
-        return replace(self, pilot=max(LEAST_PILOT, pilot))
+        return replace(self, pilot=max(pilot, 1))
 
     @property
     def reduction(self) -> Callable[[Array], Float[Array, " k"]] | None:
@@ -167,7 +172,14 @@ class SimulatedScore(AbstractStatistic):
         return not structure.discrete or self.learned.indices is not None
 
     def _design(self, sizes: Sizes) -> Design:
-        return Design(sizes.n - self.lags, sizes.columns, self.lags, sizes.context, sizes.missing)
+        rows = sizes.n - self.lags
+        pilot = self._stated_pilot(sizes) or math.inf
+        return Design(rows, sizes.columns, self.lags, sizes.context, sizes.missing, pilot)
+
+    def _stated_pilot(self, sizes: Sizes) -> int | None:
+        if self.pilot is None and sizes.dealt:
+            return int(np.clip(_DEALT_PILOT_ROWS // sizes.n, *_DEALT_PILOT))
+        return self.pilot
 
     def feature_count(self, sizes: Sizes) -> int:
         if self.summary is None:
@@ -210,7 +222,7 @@ class SimulatedScore(AbstractStatistic):
 
     def cost(self, sizes: Sizes) -> Cost:
         plan = self._plan(sizes)
-        pilot = in_blocks(self.pilot or plan.usual_pilot)
+        pilot = in_blocks(max(self._stated_pilot(sizes) or plan.usual_pilot, plan.least_pilot))
         simulations = plan.simulations(pilot, sizes.parameters)
         return Cost(plan.seeds(pilot), simulations, plan.values, pilot)
 

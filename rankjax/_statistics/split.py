@@ -17,8 +17,9 @@ _PIVOTAL_TOTAL_WEIGHT = 0.5
 # Beyond its 99.5% point their score counts in earnest, so that they cannot stray far.
 _LEASH_SHARE = 0.995
 _STRAY_WEIGHT = 0.5
-# The third moments are too many to estimate beyond this many parameters.
+# The third moments are too many to estimate beyond this many parameters, or from fewer data sets.
 _MOST_SKEWED = 6
+_LEAST_SETS_FOR_SKEWS = 150
 # Misfit counts only beyond its mean plus this many standard deviations, so that it removes far-off
 # roots of the score and costs a correct model almost no width.
 _MISFIT_DEVIATIONS = 1.5
@@ -74,11 +75,12 @@ class Split(NamedTuple):
         usual = dot(weights, misfit)
         tail = shared_quantile(misfit, weights > 0, _MISFIT_SHARE) if long_tailed else 0
         total_weight = _PIVOTAL_TOTAL_WEIGHT if pivotal else _TOTAL_WEIGHT
+        skewed = skewed and len(slopes) <= _MOST_SKEWED and len(r) >= _LEAST_SETS_FOR_SKEWS
         return cls(
             scores[:m],
             misfit[:m],
             jnp.maximum(usual + _MISFIT_DEVIATIONS * safe_sqrt(2 * usual), tail),
-            _skews(scores, weights) if skewed and len(slopes) <= _MOST_SKEWED else None,
+            _skews(scores, weights) if skewed else None,
             dot(inverse, information) * lengths,
             inverse / positive_or(lengths, 1),
             min(total_weight / max(len(slopes) - 1, 1), _GREATEST_WEIGHT),
