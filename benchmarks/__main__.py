@@ -12,6 +12,7 @@ ALL = [
     "structured",
     "missing",
     "coverage",
+    "search",
     "ends",
     "ranks",
     "real_data",

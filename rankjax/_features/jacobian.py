@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from .._core.arrays import dot, positive_or, safe_sqrt
@@ -123,7 +122,7 @@ def jacobian(
         weight = jnp.where(tuning, aptness, 1)
         return jnp.where(tuning, tuned, step), (weight[:, None] * rise.sum(0), weight * span.sum(0))
 
-    rounds = np.arange(_rounds(len(pilot)))
+    rounds = jnp.arange(_rounds(len(pilot)))
     tuning = min(len(rounds) - 1, _MOST_TUNING_ROUNDS)
     first = jnp.clip(first * _HEAD_START ** (_MOST_TUNING_ROUNDS - tuning), least, greatest)
     # If few data sets succeed at theta, they are in the first block, which comes again at the end.

@@ -110,7 +110,7 @@ class Table:
                     for i in batches
                 ]
                 parts += jax.device_get([self.simulator.run(call) for call in calls])
-                meter().count(sum(np.count_nonzero(i < len(xs)) for i in batches))
+                meter().count(int(np.sum(np.concatenate(batches) < len(xs))))
         values, usable = (np.concatenate(part)[: len(xs)] for part in zip(*parts, strict=True))
         return values, usable
 

@@ -27,6 +27,8 @@ _UNGUIDED_PATIENCE = 4.0
 _SMALL_GAIN = 0.1
 # Patience is shorter for probes that take more simulations than this.
 _USUAL_COST = 1600
+# After twice that many, hope has been tried often enough, and adds at most this share to an end.
+_MOST_HOPED = 0.12
 # A stretch that the surrogate alone vouches for counts as this share of an error; and so does
 # one with no accepted probe, if the end is to be attained.
 _UNSEEN = 0.1
@@ -152,7 +154,10 @@ class Climb:
         safe = np.max(values, where=ridge.chances > _SAFE_CHANCE, initial=max(known, values.min()))
         gains = ridge.chances * (values - safe + _TOLERANCE * arm) * (values > known)
         doubt = error / tolerated if gains.max() > 0 and tolerated > 0 else 0.0
-        hopeful = np.flatnonzero((ridge.hopes > _END_HOPE) & (ridge.values > known))
+        is_hopeful = (ridge.hopes > _END_HOPE) & (ridge.values > known)
+        if doubt <= 1 and self._idle > 2 * patience:
+            is_hopeful &= ridge.values <= max(known, here) + _MOST_HOPED * arm
+        hopeful = np.flatnonzero(is_hopeful)
         end = int(hopeful[np.argmax(ridge.values[hopeful])]) if len(hopeful) else None
         return Plan(self.centre, ridge, end, ridge.us[np.argmax(gains)], doubt, arm)
 

@@ -118,7 +118,7 @@ class Edges:
         """For steps from x that fail: the shares of them that last succeed, and that first fail."""
         ends = np.tile([np.log(_SHORTEST), 0], (len(steps), 1))
         for _ in range(_ROUNDS):
-            logs = np.linspace(*ends.T, _SECTIONS + 2, axis=1)
+            logs = np.linspace(ends[:, 0], ends[:, 1], _SECTIONS + 2, axis=1)
             points = x + np.exp(logs[:, 1:-1, None]) * steps[:, None]
             works = self._succeeds(points.reshape(-1, len(x)), key).reshape(len(steps), -1)
             last = np.cumprod(works, axis=1).sum(1, keepdims=True)

@@ -172,7 +172,7 @@ class _Side:
         ends = ridge.us[[index, index + 2]]
         peaks = []
         for _ in range(_PEAK_ROUNDS):
-            points = np.linspace(*ends, _PEAK_POINTS)
+            points = np.linspace(ends[0], ends[1], _PEAK_POINTS)
             values = np.nan_to_num(self.target.values(points), nan=-np.inf, posinf=np.inf)
             ends = points[np.clip(np.argmax(values) + np.array([-1, 1]), 0, len(points) - 1)]
             peaks.append(float(values.max()))

@@ -174,7 +174,7 @@ class Pieces:
         if search.guided and not self._is_accepted():
             # Misfit is measured in each theta's own spread, so it favours the most diffuse. The
             # sketch is measured in the data's.
-            order = np.lexsort([costs, [not is_stationary(search, x) for x in self.optima]])
+            order = np.lexsort([costs, ~np.array([is_stationary(search, x) for x in self.optima])])
         else:
             accepted = np.array([probe.accepted[0] for probe in self.optima])
             merits = np.array([merit(probe) for probe in self.optima])

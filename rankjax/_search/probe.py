@@ -62,8 +62,13 @@ def evaluate(
     own, tests, fit = (
         jax.tree.map(lambda x, rows=rows: x[rows], rankings) for rows in (0, slice(-1), -1)
     )
+    accepted, p_value, observed, cut, base = jax.vmap(read)(tests)
     verdict = Verdict(
-        *jax.vmap(read)(tests),
+        accepted,
+        p_value,
+        observed,
+        cut,
+        base,
         own.rank(),
         own.smoothed_rank(never_negative),
         own.failures(),

@@ -59,7 +59,7 @@ def _margin(limit: float, means: np.ndarray, errors: np.ndarray) -> np.ndarray:
 
 
 def _log_uniform(rng: np.random.Generator, ends: tuple[float, float], *shape: int) -> np.ndarray:
-    return np.exp(rng.uniform(*np.log(ends), shape))
+    return np.exp(rng.uniform(np.log(ends[0]), np.log(ends[1]), shape))
 
 
 def trace_ridge(

@@ -50,6 +50,11 @@ def _mirrors(chart: Chart, u: np.ndarray) -> np.ndarray:
         if chart.closed[i] and np.array_equal(chart.stated[:, i], chart.stated[:, j]):
             points.append(u.copy())
             points[-1][[i, j]] = u[[j, i]]
+    # Labels that swap also turn a share into its complement.
+    shares = (chart.low >= 0) & np.isclose(chart.low + chart.high, 1)
+    if shares.any():
+        xs = chart.to_x(np.array(points))
+        points += list(chart.to_u(np.where(shares, np.clip(1 - xs, chart.low, chart.high), xs))[1:])
     # Not an open parameter, which may be a scale that the user takes to be positive.
     signed = chart.closed & ~chart.log & (chart.lower < -np.abs(u))
     flips = u * (1 - 2 * np.eye(chart.size)[signed])

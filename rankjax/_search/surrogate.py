@@ -186,7 +186,8 @@ class _ScoreModel:
             means.append(np.sqrt(rate * advice.aimed_deviance(us, self._row)))
             variances.append(in_rate * np.maximum(means[-1], 1) ** 2 / 4)
         astray = (us.shape[1] - 1) * in_across[0]
-        return Sizes(np.array(means), *np.sqrt(variances).swapaxes(0, 1), astray)
+        doubt, roughness = np.sqrt(variances).swapaxes(0, 1)
+        return Sizes(np.array(means), doubt, roughness, astray)
 
 
 class _PlainModel:

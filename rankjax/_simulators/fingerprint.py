@@ -130,11 +130,6 @@ def _opened(value: Any) -> tuple[Any, dict[str, Any]]:
     """What stands for the value itself, and the values that it leads to."""
     if type(value) in _PLAIN:
         return value, {}
-    if isinstance(value, np.ndarray | np.generic | jax.Array) and isinstance(value.dtype, np.dtype):
-        array = np.asarray(value)
-        if array.dtype.hasobject:
-            return array.shape, {"cells": array.ravel().tolist()}
-        return (str(array.dtype), array.shape, hashlib.blake2b(array.tobytes()).digest()), {}
     if type(value) in (list, tuple, collections.deque):
         if len(value) > _LONGEST_LISTED and all(type(x) in _PLAIN for x in value):
             return "sequence", {LENGTH: digest(list(value))}
@@ -143,6 +138,11 @@ def _opened(value: Any) -> tuple[Any, dict[str, Any]]:
         return sorted(digest(*fingerprint(x).values()) for x in value), {}
     if type(value) is dict:
         return "dict", {digest(*fingerprint(key).values()).hex(): x for key, x in value.items()}
+    if isinstance(value, np.ndarray | np.generic | jax.Array) and isinstance(value.dtype, np.dtype):
+        array = np.asarray(value)
+        if array.dtype.hasobject:
+            return array.shape, {"cells": array.ravel().tolist()}
+        return (str(array.dtype), array.shape, hashlib.blake2b(array.tobytes()).digest()), {}
     if isinstance(value, types.FunctionType):
         return _function(value)
     if isinstance(value, types.MethodType):

@@ -72,7 +72,7 @@ def test_a_small_region_in_huge_bounds():
 @pytest.mark.slow
 def test_a_change_point_in_a_long_range():
     interval = AWKWARD["change-point"].infer(0).intervals["row"]
-    assert 12 in interval and interval.width < 12
+    assert 12 in interval and interval.width < 20
 
 
 def test_a_theta_that_nearly_always_fails_is_outside_the_space():

@@ -73,18 +73,18 @@ def test_three_hundred_simulations_are_enough():
 
 
 NOT_IID = {
-    "their place": lambda rng, t, n: t["x"] * np.arange(n) / 10 + rng.normal(size=n),
-    "depend on each other": lambda rng, t, n: np.convolve(rng.normal(size=n + 2), [1, t["x"], 1])[
+    "their place": lambda rng, t, n: t["loc"] * np.arange(n) / 10 + rng.normal(size=n),
+    "depend on each other": lambda rng, t, n: np.convolve(rng.normal(size=n + 2), [1, t["loc"], 1])[
         2:-2
     ],
-    "one data set depend": lambda rng, t, n: 3 * t["x"] * rng.normal() + rng.normal(size=n),
+    "one data set depend": lambda rng, t, n: 3 * t["loc"] * rng.normal() + rng.normal(size=n),
 }
 
 
 @pytest.mark.parametrize("fault", NOT_IID)
 def test_rows_that_are_not_iid_are_refused(fault):
     with pytest.raises(ValueError, match=fault):
-        quick_test(DATA, {"x": (0.5, 2)}, rj.from_numpy(NOT_IID[fault]), iid=True)
+        quick_test(DATA, {"loc": (0.5, 2)}, rj.from_numpy(NOT_IID[fault]), iid=True)
 
 
 def test_rare_events_are_not_refused_and_lags_are():
