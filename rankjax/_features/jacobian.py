@@ -117,10 +117,11 @@ def jacobian(
         rise, bend, span = differences(block, step)
         change = _change(rise, bend, span, step, len(pilot) * stride.ways // 2, stride)
         tuned = jnp.clip(step * change, least, greatest)
-        error = jnp.abs(jnp.log(tuned / step))
+        # One weight serves all the parameters, so that nearly equal columns share their noise.
+        error = jnp.abs(jnp.log(tuned / step)).max()
         aptness = jnp.clip((math.log(_APT[1]) - error) / math.log(_APT[1] / _APT[0]), 0, 1)
         weight = jnp.where(tuning, aptness, 1)
-        return jnp.where(tuning, tuned, step), (weight[:, None] * rise.sum(0), weight * span.sum(0))
+        return jnp.where(tuning, tuned, step), (weight * rise.sum(0), weight * span.sum(0))
 
     rounds = jnp.arange(_rounds(len(pilot)))
     tuning = min(len(rounds) - 1, _MOST_TUNING_ROUNDS)

@@ -1,6 +1,7 @@
 """The kinds of features. Each says what it costs, and adapts itself to a theta from a pilot."""
 
 import abc
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ from .whitening import RowWhitening
 # The Jacobian's noise falls with the pilot's rows; this many leave about 6%.
 _PILOT_ROWS = 20_000
 _LEAST_PILOT_ROWS = 100
+# Where the simulator pads its output, only so many of the rows are counted on.
+_FILLED_SHARE = 0.25
 _LEAST_USUAL_PILOT = 32
 _MOST_PILOT = 400
 _SUMMARY_PILOT = 200
@@ -107,6 +110,8 @@ class RowPlan(AbstractPlan):
     @property
     def usual_pilot(self) -> int:
         rows = self.design.rows
+        if self.design.missing == "simulated":
+            rows = math.ceil(_FILLED_SHARE * rows)
         pilot = min(max(_PILOT_ROWS // rows, _LEAST_USUAL_PILOT), _MOST_PILOT)
         return max(_SINGLE_ROW_PILOT if rows <= 2 else pilot, 8 * self.design.size // rows)
 
@@ -118,6 +123,18 @@ class RowPlan(AbstractPlan):
     def values(self) -> int:
         return (self.design.rows + self.design.lags) * self.design.size
 
+    @property
+    def _stride(self) -> Stride:
+        usual = Stride()
+        if self.design.missing == "simulated":  # only a few of the rows may be filled
+            return usual._replace(ways=2)
+        moves = _ROW_MOVES * np.sqrt(self.design.rows)
+        shortest, longest = np.clip(moves, [usual.shortest, usual.longest], _MOST_MOVES).tolist()
+        return Stride(shortest=shortest, longest=longest)
+
+    def simulations(self, pilot: int, parameters: int) -> int:
+        return pilot + simulations_needed(pilot, parameters, self._stride.ways)
+
     def adapt(self, pilot: Simulations, size: int, theta: Parameters) -> Adapted:
         design = self.design
         drawn = pilot.stack(theta)
@@ -127,11 +144,8 @@ class RowPlan(AbstractPlan):
         terms = jax.vmap(lambda data_set: features.rows(data_set, every))(stack)
         aligned = design.missing != "simulated" or design.context > 0
         rows = RowWhitening.of(terms, design.rows, aligned)
-        usual = Stride()
-        moves = _ROW_MOVES * np.sqrt(design.rows)
-        shortest, longest = np.clip(moves, [usual.shortest, usual.longest], _MOST_MOVES).tolist()
         adapted = _adapted(features, terms, rows, drawn, pilot, self.values)
-        return adapted._replace(stride=Stride(shortest=shortest, longest=longest))
+        return adapted._replace(stride=self._stride)
 
 
 class SummaryPlan(AbstractPlan):

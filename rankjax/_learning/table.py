@@ -19,8 +19,8 @@ from .._space.parameters import Parameters
 # Answers are read after about this many blocks of cells: a fraction of a second.
 _BLOCKS_PER_READ = 2
 # The data sets in one call. A search asks for a few at a time, and a CPU would pay for padding.
-_SMALL_BATCH = 16
-_MOST_SMALL_BATCHES = 512
+_SMALL_BATCH = 32
+_MOST_SMALL_BATCHES = 256
 _LARGE_BATCH = 1024
 _FIRST_HOST_BATCH = 4
 # Intermediate values, in simulating a cell and in reading it.

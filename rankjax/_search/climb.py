@@ -96,7 +96,7 @@ class Climb:
         while True:
             place = Neighbourhood(self.search, self.centre, row, self._reach)
             visited.append(self.centre)
-            sizes = np.sqrt([probe.excess[row] for probe in place.probes])
+            sizes = self.search.sizes([probe.excess[row] for probe in place.probes], self.centre)
             values = self.target.values(np.array([probe.u for probe in place.probes]))
             merits = values - _OUTSIDE * self._extent(self._frame()) * np.maximum(sizes - 1, 0)
             largest = 1 + (_LARGEST_CENTRE - 1) / (1 + self._idle)
@@ -166,15 +166,16 @@ class Climb:
         assert self.plan is not None
         row = self.target.row
         gain = self.value(probe.u) - self.value(self.centre.u)
-        size = np.sqrt(probe.excess[row])
+        (size,) = self.search.sizes([probe.excess[row]], self.centre)
         has_gained = size < _LARGEST_CENTRE and gain > self.plan.arm * _SMALL_GAIN
+        is_lost = size > (_LOST if self.search.guided else _LARGEST_CENTRE)
         if not has_gained:
-            self._idle += _LOST_IDLE if size > _LOST else 1
+            self._idle += _LOST_IDLE if is_lost else 1
         elif probe.accepted[row]:
             self._idle = 0
         self.rejected += [] if probe.accepted[row] else [probe]
         if probe.accepted[row]:
             self._reach = min(WIDEST_REACH, _GROWTH * self._reach)
-        elif size > _LOST:
+        elif is_lost:
             step = np.max(np.abs(probe.u - self.centre.u) / self.search.chart.span)
             self._reach = _SHRINKAGE * min(self._reach, step)

@@ -16,6 +16,7 @@ from .._statistics.base import Guide
 from .edges import Edges
 from .local_model import Advice, Linear
 from .probe import Forgiven, Probe, evaluate
+from .quadratic import Quadratic, fit_quadratic
 from .screen import Screen
 from .sketcher import Sketcher
 
@@ -26,10 +27,6 @@ _PROBES_AT_ONCE = 8
 # The region is where both the score and the network accept. If they agree, the sum of their
 # models has this many times the curvature of either.
 _DOUBLE_COUNT = 1.5
-# Points that fill a region lie about this share of its squared radius from the middle.
-_FILLED_VARIANCE = 1 / 3
-# The weight, in points, of the units that a cloud's shape starts from.
-_PRIOR_POINTS = 0.1
 # A region's radius counts as at most this share of the bounds' range.
 WIDEST_REACH = 0.5
 
@@ -72,6 +69,7 @@ class Search:
         self.forgiven = Forgiven()
         # For a statistic with no guide: a length for each parameter, on the region's scale.
         self.units = chart.span / 4
+        self._fitted: tuple = ()
         self._evaluate = self.ranker.launcher(evaluate, chart.theta, band)
 
     @property
@@ -99,7 +97,8 @@ class Search:
 
     def probe_all(self, points: Sequence[np.ndarray] | np.ndarray) -> list[Probe]:
         first = len(self.probes)
-        size = 1 if self.ranker.simulator.on_host else _PROBES_AT_ONCE
+        # Several devices wait for each other in every call, and calls that overlap can stall them.
+        size = 1 if self.ranker.simulator.on_host or jax.device_count() > 1 else _PROBES_AT_ONCE
         for start in range(0, len(points), size):
             us = points[start : start + size]
             answers = jax.device_get([self._launch(u) for u in us])
@@ -131,18 +130,23 @@ class Search:
     def accepted(self, row: int) -> list[Probe]:
         return [probe for probe in self.probes if probe.accepted[row]]
 
-    def outline(self, probe: Probe, row: int) -> Linear:
-        """A model in which that test accepts where the errors are shorter than 1.
+    def quadratic(self, probe: Probe) -> Quadratic:
+        """For a statistic with no guide, which has one test."""
+        if self._fitted[:2] != (probe, len(self.probes)):
+            steps = np.array([other.u for other in self.probes]) - probe.u
+            excesses = np.array([other.excess[0] for other in self.probes])
+            self._fitted = probe, len(self.probes), fit_quadratic(steps, excesses, self.units)
+        return self._fitted[2]
 
-        It comes from the score where there is one, and else from the accepted points' spread.
-        """
+    def sizes(self, excesses: Sequence[float], centre: Probe) -> np.ndarray:
+        """Excesses on a scale that grows as the distance does, in the region around `centre`."""
+        power = 1.0 if self.guided else self.quadratic(centre).power
+        return np.asarray(excesses) ** (power / 2)
+
+    def outline(self, probe: Probe, row: int) -> Linear:
+        """A model in which that test accepts where the errors are shorter than 1."""
         if (guide := probe.guide) is None:
-            points = np.array([other.u for other in self.accepted(row) or [probe]]) / self.units
-            centred = points - points.mean(0)
-            squares = centred.T @ centred / _FILLED_VARIANCE
-            covariance = (squares + _PRIOR_POINTS * np.eye(self.chart.size)) / len(points)
-            slopes = np.linalg.inv(np.linalg.cholesky(covariance)) / self.units
-            return Linear(slopes @ (points.mean(0) * self.units - probe.u), slopes)
+            return self.quadratic(probe).outline
         weights = guide.weights[row] / probe.cut[row]
         own = Linear(guide.score, guide.factor).aimed(guide.axes[row], weights)
         if probe.advice is None:

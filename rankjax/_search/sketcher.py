@@ -9,7 +9,6 @@ from jaxtyping import Bool, Float, Int
 from .._core.arrays import float_dtype
 from .._core.limits import precision_error
 from .._data.checks import median_deviation
-from .._features.design import lagged
 from .._learning.table import Table
 from .._ranking.ranker import Ranker
 from .._space.chart import Chart
@@ -33,6 +32,12 @@ _CELLS_AT_ONCE = 2**21
 def _summarise_observed(ranker: Ranker) -> jax.Array:
     assert ranker.statistic.reduction is not None
     return ranker.statistic.reduction(ranker.data.values)
+
+
+def _with_lags(columns: Float[np.ndarray, "sets columns rows"], lags: int) -> np.ndarray:
+    """The columns of lag 1, 2 and so on, and then the current ones."""
+    n = columns.shape[-1]
+    return np.hstack([columns[..., lags - lag : n - lag] for lag in (*range(1, lags + 1), 0)])
 
 
 class Sketcher:
@@ -107,13 +112,12 @@ class Sketcher:
             if structure.has_holes:
                 fill = structure.arrange(np.broadcast_to(self._fill, layout.shape))
                 cells = np.where(np.isnan(cells), fill, cells)
-            if structure.trend or not self._lags:
-                return cells
-            return np.stack([lagged(x.T, self._lags, np.empty(0)) for x in cells])
-        tables = [layout.filled(data_set, self._fill) for data_set in stack]
-        room = MOST_RELATED_COLUMNS - tables[0][0].size * (self._lags + 1)
-        context = layout.context[:, : max(room, 0)]
-        return np.stack([lagged(table, self._lags, context) for table in tables])
+            return cells if structure.trend else _with_lags(cells, self._lags)
+        if layout.missing is not None:
+            stack = np.stack([layout.filled(data_set, self._fill) for data_set in stack])
+        columns = _with_lags(stack.reshape(*stack.shape[:2], -1).mT, self._lags)
+        context = layout.context[self._lags :, : max(MOST_RELATED_COLUMNS - columns.shape[1], 0)].T
+        return np.hstack([np.broadcast_to(context, (len(stack), *context.shape)), columns])
 
     def _simulate(self, points: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The data sets with these keys at each point, in one stack; and which are usable."""

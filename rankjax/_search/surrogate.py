@@ -4,9 +4,10 @@ The test accepts where several sizes are all below 1: the score's, with and with
 the network's; and one for the share of simulations that fail. Those sizes have kinks and square
 away their signs, so the model is of their ingredients, which are nearly linear in theta. It starts
 from the probe's own Jacobian, bends that as the other probes' Jacobians differ from it, and leaves
-the rest to a Gaussian process. A statistic with no score has only that rest.
+the rest to a Gaussian process. A statistic with no score starts from a fitted quadratic.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +41,7 @@ _SCORE_ERROR = 0.08
 _PENALTY_ERROR = 0.1
 _RATE_ERROR = 0.05
 _REST_ERROR = 0.01
-_UNGUIDED_ERROR = 0.2
+_UNGUIDED_ERROR = 0.1
 _FAILURE_ERROR = 0.2
 # The size of failure where nothing at all can be ranked.
 _WORST_FAILURE = 1.5
@@ -191,31 +192,25 @@ class _ScoreModel:
 
 
 class _PlainModel:
-    """One size, as its departure from an outline."""
+    """One size, as its departure from what is `expected` after a step from the centre."""
 
     def __init__(
         self,
         place: Neighbourhood,
-        outline: Linear,
+        expected: Callable[[np.ndarray], np.ndarray | float],
         us: np.ndarray,
         sizes: np.ndarray,
         noises: np.ndarray,
         prior: float,
     ) -> None:
         self._place = place
-        self._outline = outline
-        left = sizes - self._outlined(us)
+        self._expected = expected
+        left = sizes - expected(us - place.centre.u)
         self._regression = Regression(place(us), [left[:, None]], noises, [prior])
-
-    def _outlined(self, us: np.ndarray) -> np.ndarray:
-        errors, slopes = self._outline
-        squares = np.sum((errors - (us - self._place.centre.u) @ slopes.T) ** 2, axis=1)
-        # Rounded off in the middle, where a size does not reach 0.
-        return np.sqrt((1 + 3 * squares) / 4)
 
     def __call__(self, us: np.ndarray) -> Sizes:
         (left,), doubts = self._regression(self._place(us))
-        means = self._outlined(us) + left[:, 0]
+        means = self._expected(us - self._place.centre.u) + left[:, 0]
         roughness = np.full_like(doubts, self._regression.roughness[0])
         return Sizes(means[None], np.sqrt(doubts), np.sqrt(roughness), np.zeros(len(us)))
 
@@ -235,7 +230,7 @@ class Surrogate:
         near = [centre, *(probe for probe in place.probes if probe is not centre)]
         near = near[: min(count, _MOST_NEIGHBOURS)]
         us = np.array([probe.u for probe in near])
-        sizes = np.sqrt([probe.own_excess[row] for probe in near])
+        sizes = search.sizes([probe.own_excess[row] for probe in near], centre)
         distant = _DISTANCE_NOISE * np.sum(place(us) ** 2, axis=1) ** 3
         saturated = np.clip(sizes, _SATURATING, _SATURATED) - _SATURATING
         noises = distant + _SATURATION_NOISE * saturated**2
@@ -248,12 +243,13 @@ class Surrogate:
             self._models.append(_ScoreModel(place, probes, row, noises[kept]))
         else:
             seen = us[kept], np.minimum(sizes[kept], _SATURATED), noises[kept]
-            outline = search.outline(centre, row)
-            self._models.append(_PlainModel(place, outline, *seen, _UNGUIDED_ERROR))
+            self._models.append(
+                _PlainModel(place, search.quadratic(centre).sizes, *seen, _UNGUIDED_ERROR)
+            )
         failures = np.array([_failure(probe, search.ranker.m - 1) for probe in near])
         if failures.max() > 0.5:
-            level = Linear(np.zeros(1), np.zeros((1, search.chart.size)))
-            self._models.append(_PlainModel(place, level, us, failures, distant, _FAILURE_ERROR))
+            seen = us, failures, distant
+            self._models.append(_PlainModel(place, lambda _: 0.5, *seen, _FAILURE_ERROR))
 
     def __call__(self, us: Float[np.ndarray, "points p"]) -> Sizes:
         *parts, astray = zip(*(model(us) for model in self._models), strict=True)
