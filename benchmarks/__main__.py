@@ -13,6 +13,7 @@ ALL = [
     "missing",
     "coverage",
     "search",
+    "costly",
     "ends",
     "ranks",
     "real_data",

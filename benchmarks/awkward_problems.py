@@ -8,6 +8,8 @@ from rankjax import models
 
 from .problems import Problem
 
+MOST_TRIALS = 60
+
 
 def two_stages(key, t, n):
     fast, slow = jax.random.exponential(key, (2, n))
@@ -38,6 +40,24 @@ def logarithm(key, t, n):
     return jnp.log(t["mu"] + jax.random.normal(key, (n,)))
 
 
+def aliased(key, t, n):
+    """At whole times, the frequencies f, 2 pi - f, 2 pi + f and so on give the same wave."""
+    return t["height"] * jnp.cos(t["frequency"] * jnp.arange(n)) + jax.random.normal(key, (n,))
+
+
+def unknown_trials(key, t, n):
+    """A binomial, whose region is a curved ridge across a lattice."""
+    tries = jax.random.uniform(key, (n, MOST_TRIALS)) < t["p"]
+    return jnp.sum(tries & (jnp.arange(MOST_TRIALS) < t["trials"]), axis=1)
+
+
+def loadings(key, t, n):
+    """Two correlations with a third column. They are possible only within the unit circle."""
+    x, y, noise = jax.random.normal(key, (3, n))
+    rest = jnp.sqrt(1 - t["a"] ** 2 - t["b"] ** 2)
+    return jnp.column_stack([x, y, t["a"] * x + t["b"] * y + rest * noise])
+
+
 def _problem(simulate, n, **parameters):
     truth, bounds = ({name: x[i] for name, x in parameters.items()} for i in (0, 1))
     return Problem(simulate, truth, bounds, n)
@@ -61,4 +81,10 @@ AWKWARD = {
         extra=(4.0, (0.01, 10)),
         rate=(0.2, (0.01, 1 / 3)),
     ),
+    # These three were written once the search's design was fixed.
+    "aliased": _problem(aliased, 30, height=(1.5, (0.1, 10)), frequency=(13.3, (0, 15))),
+    "unknown-trials": _problem(
+        unknown_trials, 80, trials=(15, range(1, MOST_TRIALS + 1)), p=(0.45, (0.01, 0.99))
+    ),
+    "loadings": _problem(loadings, 25, a=(0.8, (-1, 1)), b=(0.55, (-1, 1))),
 }

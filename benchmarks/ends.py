@@ -1,11 +1,14 @@
 """Whether the search finds the true ends, by searches that share no code with it."""
 
+import sys
+
 import numpy as np
 
 import rankjax as rj
 from rankjax._ranking.ranker import Ranker
 
-from .problems import PROBLEMS
+from . import likelihood
+from .catalogue import named
 from .report import table
 
 
@@ -26,42 +29,63 @@ def grid_errors(problem, seed):
         yield from [(accepted.min() - low) / width, (high - accepted.max()) / width]
 
 
-def slow_errors(problem, seed, steps=500):
+def dense_errors(problem, seed, points=4000):
+    """The same for one parameter, by a grid over all of its bounds."""
+    result = problem.infer(seed)
+    ((name, interval),) = result.intervals.items()
+    grid = {name: np.linspace(*problem.bounds[name], points)}
+    accepted = rj.region(result.test, grid).accepted_points()[name]
+    if len(accepted):
+        yield (accepted.min() - interval.low) / interval.width
+        yield (interval.high - accepted.max()) / interval.width
+
+
+def slow_errors(problem, seed, steps=400):
     """The same by differential evolution among accepted points, pushing at each end in turn."""
-    result, rng = problem.infer(seed), np.random.default_rng(seed)
-    names, box = list(problem.truth), np.array([problem.bounds[p] for p in problem.truth])
-    widths = np.array([result.intervals[p].width for p in names])
-    for j, name in enumerate(names):
-        test = result.test.aimed(name)
-        accepts = test.changed(Ranker.with_kept_noise).accepts
-        pool = [np.array([result.estimate[p] for p in names])]
+    result = problem.infer(seed)
+    rng = np.random.default_rng(seed)
+    box = likelihood.box_of(problem)
+    whole = [isinstance(bound, range) for bound in problem.bounds.values()]
+    whole = likelihood.flatten(problem, dict(zip(problem.bounds, whole, strict=True))) > 0
+    widths = np.array([interval.width for interval in result.intervals.values()])
+    for j, (name, (low, high)) in enumerate(result.intervals.items()):
+        accepts = result.test.aimed(name).changed(Ranker.with_kept_noise).accepts
+        pool = [np.array(list(result.estimate.values()))]
         for sign in (-1, 1):
             for step in range(steps):
                 ranked = sorted(pool, key=lambda x: -sign * x[j])
                 elite = ranked[: max(8, int(len(pool) * (1 - step / steps) ** 2))]
                 a, b, c = (elite[i] for i in rng.integers(len(elite), size=3))
-                shake = widths * rng.standard_normal(len(names)) * 10 ** rng.uniform(-2.5, -0.7)
+                shake = widths * rng.standard_normal(len(widths)) * 10 ** rng.uniform(-2.5, -0.7)
                 x = max(a, b, key=lambda x: sign * x[j]) + rng.uniform(0.2, 0.9) * (b - c) + shake
                 x[j] += sign * abs(shake[j])
                 x = np.clip(x, *box.T)
-                if accepts(dict(zip(names, x, strict=True))):
+                x = np.where(whole, x.round(), x)
+                if accepts(likelihood.unflatten(problem, x)):
                     pool.append(x)
-        values, (low, high) = np.array(pool)[:, j], result.intervals[name]
+        values = np.array(pool)[:, j]
         yield from [(values.min() - low) / widths[j], (high - values.max()) / widths[j]]
 
 
-def row(name, errors, data_sets):
-    found = 100 * np.array([list(errors(PROBLEMS[name], seed)) for seed in range(data_sets)])
-    method = "grid" if errors is grid_errors else "slow search"
-    return name, method, found.size, found.min(), np.median(found), found.max()
+METHODS = {grid_errors: "grid", dense_errors: "dense grid", slow_errors: "slow search"}
+# Each model's method, and its number of data sets.
+CASES = {
+    **dict.fromkeys(["gamma-10", "gamma-50", "negative-binomial"], (grid_errors, 3)),
+    **dict.fromkeys(["phase", "bumps"], (dense_errors, 5)),
+    **dict.fromkeys(["two-stages", "categories", "g-and-k", "growth"], (slow_errors, 3)),
+    **dict.fromkeys(["SIR", "Ricker", "MG1Queue", "groups", "ma2"], (slow_errors, 2)),
+    **dict.fromkeys(["mixture", "linear-10"], (slow_errors, 1)),
+    **dict.fromkeys(["aliased", "unknown-trials", "loadings"], (slow_errors, 3)),
+}
+
+
+def row(name):
+    errors, data_sets = CASES[name]
+    found = 100 * np.hstack([list(errors(named(name), seed)) for seed in range(data_sets)])
+    margins = (f"{x:.1f}" for x in (found.min(), np.median(found), found.max()))
+    return name, METHODS[errors], found.size, int(np.sum(found < -3)), *margins
 
 
 if __name__ == "__main__":
-    cases = [(name, grid_errors, 3) for name in ("gamma-10", "gamma-50", "negative-binomial")]
-    cases += [
-        ("regression", slow_errors, 1),
-        ("g-and-k", slow_errors, 3),
-        ("mixture", slow_errors, 1),
-    ]
-    header = ["Model", "Against", "Ends", "Least margin, %", "Median", "Greatest"]
-    table("How far outside the other search's ends", header, (row(*case) for case in cases))
+    header = ["Model", "Against", "Ends", "Over 3% short", "Least margin, %", "Median", "Greatest"]
+    table("How far outside the other search's ends", header, map(row, sys.argv[1:] or CASES))

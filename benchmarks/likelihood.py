@@ -17,7 +17,7 @@ def flatten(problem, theta):
     return np.hstack([np.broadcast_to(theta[name], shape) for name, shape in shapes.items()]) * 1.0
 
 
-def _unflatten(problem, x):
+def unflatten(problem, x):
     theta, start = {}, 0
     for name, value in problem.truth.items():
         theta[name] = x[start : start + np.size(value)].reshape(np.shape(value))
@@ -28,7 +28,7 @@ def _unflatten(problem, x):
 @functools.cache
 def _with_gradient(problem):
     return jax.jit(
-        jax.value_and_grad(lambda x, data: -problem.log_likelihood(_unflatten(problem, x), data))
+        jax.value_and_grad(lambda x, data: -problem.log_likelihood(unflatten(problem, x), data))
     )
 
 
@@ -42,17 +42,17 @@ def _loss(problem, data):
                 value, gradient = jax.device_get(_with_gradient(problem)(x, data))
         else:
             with np.errstate(all="ignore"):
-                value, gradient = -problem.log_likelihood(_unflatten(problem, x), data), 0 * x
+                value, gradient = -problem.log_likelihood(unflatten(problem, x), data), 0 * x
         usable = np.isfinite(value) and value < _IMPOSSIBLE and np.isfinite(gradient).all()
         return (float(value), gradient) if usable else (_IMPOSSIBLE, 0 * x)
 
     return loss
 
 
-def _box(problem):
+def box_of(problem):
     low, high = (
         flatten(problem, {name: bound[side] for name, bound in problem.bounds.items()})
-        for side in (0, 1)
+        for side in (0, -1)
     )
     return np.column_stack([low + 1e-9, high - 1e-9])
 
@@ -78,7 +78,7 @@ def _minimise(problem, loss, start, free):
         np.zeros(free.sum()),
         method="SLSQP",
         jac=problem.in_jax or None,
-        bounds=(_box(problem) - start[:, None])[free] / units[:, None],
+        bounds=(box_of(problem) - start[:, None])[free] / units[:, None],
         options={"maxiter": 1000, "ftol": 1e-9},
     )
     return point(found.x), found.fun
@@ -92,14 +92,14 @@ def maximum(problem, data):
     # Some of these likelihoods have an edge, which a simplex can follow.
     options = {"xatol": 1e-6, "fatol": 1e-7, "maxfev": 5000}
     found = optimize.minimize(
-        lambda x: loss(x)[0], start, method="Nelder-Mead", bounds=_box(problem), options=options
+        lambda x: loss(x)[0], start, method="Nelder-Mead", bounds=box_of(problem), options=options
     )
     return found.x, found.fun
 
 
 def intervals(problem, data):
     """The estimate, and the 95% profile-likelihood intervals."""
-    loss, box, (estimate, least) = _loss(problem, data), _box(problem), maximum(problem, data)
+    loss, box, (estimate, least) = _loss(problem, data), box_of(problem), maximum(problem, data)
     cut = least + stats.chi2.ppf(0.95, 1 + problem.edge) / 2
 
     def end(j, side):

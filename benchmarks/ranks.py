@@ -49,6 +49,8 @@ def main():
     # With bounds, so that the curves, the covariates and the network are learned.
     cells += [(name, "default", None) for name in ("growth", "birthwt", "groups", "ma2")]
     cells.append(("growth", "Score", rj.Score(STRUCTURED["growth"][0]().log_likelihood)))
+    cells += [(name, "iid=True", None) for name in ("Gamma", "Poisson", "GAndK")]
+    cells.append(("Gamma", "MMD, iid=True", rj.MMD()))
     # Bonferroni: a correct library leaves the band somewhere in under 5% of runs.
     low, high = (
         stats.binom.ppf([0.025 / len(cells), 1 - 0.025 / len(cells)], REPEATS, 0.95) / REPEATS
@@ -56,6 +58,7 @@ def main():
 
     def row(key, name, label, statistic):
         options = {"key": key, "repeats": REPEATS, "statistic": statistic, "m": M}
+        options["iid"] = "iid" in label
         if name in MODELS:
             model, theta, n = MODELS[name]
             audit = rj.audit(model, theta, n, **options)

@@ -3,29 +3,38 @@
 A name may be followed by a budget, and by "iid", as in `normal:300:iid`.
 """
 
+import functools
 import sys
 
 import numpy as np
 
 from . import likelihood
-from .awkward_problems import AWKWARD
-from .problems import PROBLEMS
+from .catalogue import named
 from .report import table
-from .structured_problems import STRUCTURED
 
 REPEATS = 100
 COMPLETENESS = ["two-stages", "categories", "phase", "bumps", "linear-10", "groups", "growth"]
 COMPLETENESS += ["ma2", "SIR", "Ricker", "MG1Queue", "g-and-k"]
-BUDGETS = ["normal:1000", "gamma-50:1000", "normal:300:iid", "gamma-50:300:iid", "g-and-k:2500"]
+COMPLETENESS += ["aliased", "unknown-trials", "loadings"]
+BUDGETS = [
+    f"{name}:{budget}"
+    for name in ("normal", "gamma-50", "negative-binomial", "cauchy")
+    for budget in ("1000", "2500", "300:iid", "1000:iid")
+]
 # The likelihood's intervals are slow to find, so widths are compared on fewer data sets.
 COMPARED = 30
 
 
+@functools.cache
+def likelihood_widths(problem):
+    return [np.ptp(likelihood.intervals(problem, problem.data(s))[1], 1) for s in range(COMPARED)]
+
+
 def row(label):
     name, *rest = label.split(":")
-    problem = (PROBLEMS | AWKWARD).get(name) or STRUCTURED[name][0]()
+    problem = named(name)
     options = {"budget": int(rest[0]), "iid": "iid" in rest} if rest else {}
-    truth = np.hstack([np.ravel(problem.truth[name]) for name in problem.bounds])
+    truth = likelihood.flatten(problem, problem.truth)
     covered, widths, simulations, missed, unsettled = [], [], [], 0, 0
     for seed in range(REPEATS):
         result = problem.infer(seed, **options)
@@ -41,8 +50,8 @@ def row(label):
     if not rest:
         each = np.array(simulations) / len(truth) / 1000
         return name, shares, missed, unsettled, round(np.median(each)), round(each.max())
-    theirs = [np.ptp(likelihood.intervals(problem, problem.data(s))[1], 1) for s in range(COMPARED)]
-    ratios = np.prod(np.array(widths[:COMPARED]) / theirs, axis=1) ** (1 / len(truth))
+    ratios = np.array(widths[:COMPARED]) / likelihood_widths(problem)
+    ratios = np.prod(ratios, axis=1) ** (1 / len(truth))
     return label, shares, missed, np.median(widths, 0), np.median(ratios)
 
 

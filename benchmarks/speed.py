@@ -7,10 +7,12 @@ import tempfile
 import numpy as np
 
 from . import mmd_job
+from .peers.inference import TOOLS as INFERENCE_TOOLS
 from .peers.mmd import TOOLS
 from .report import ROOT, in_fresh_process, table
 
 SHAPES = [(200, 250, 1), (100, 1000, 1), (100, 1000, 2), (100, 1000, 16), (100, 500, 256)]
+DATA_SETS = 50
 OURS = ["rankjax, exact", "rankjax, default"]
 
 
@@ -64,11 +66,13 @@ def draw(results, labels):
 
 def inference():
     def row(tool):
-        r = in_fresh_process("peers.inference", tool)
-        return tool, r["cpu"], r["first"], r.get("warm", ""), r["memory"], r["widths"]
+        r = in_fresh_process("peers.inference", tool, DATA_SETS)
+        costs = r["simulations"], r["cpu"], r["first"], r["warm"], r["memory"]
+        return tool, *costs, r["widths"], r["coverage"]
 
-    header = ["Tool", "CPU s", "Wall s", "New data, wall s", "Peak MB", "Widths of A, B, g, k"]
-    table("One g-and-k analysis in a fresh process", header, map(row, ["rankjax", "pyABC", "sbi"]))
+    header = ["Tool", "Simulations", "First, CPU s", "First, wall s", "New data, wall s", "Peak MB"]
+    header += ["Median widths of A, B, g, k", "Coverage, %"]
+    table(f"g-and-k, {DATA_SETS} data sets", header, map(row, INFERENCE_TOOLS))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
-"""One g-and-k analysis, imports included: `python -m benchmarks.peers.inference TOOL`.
+"""g-and-k analyses, imports included: `python -m benchmarks.peers.inference TOOL [DATA_SETS]`.
 
 The peers get about 10,000 simulations, summaries from the octiles, and their tutorials' settings.
 """
 
+import functools
 import sys
 import tempfile
 import time
@@ -12,7 +13,9 @@ import numpy as np
 from ..report import hand_back
 
 BOUNDS = {"A": (0, 10), "B": (0, 10), "g": (0, 10), "k": (0, 3)}
+TRUTH = (3, 1, 2, 0.5)
 SIMULATIONS = 10_000
+BUDGET = 2500
 
 
 def simulate(rng, a, b, g, k):
@@ -27,14 +30,16 @@ def summarise(x):
     return np.stack([e[3], spread, *shape], axis=-1)
 
 
-def run_rankjax(data, rng):
+def run_rankjax(data, rng, **options):
     import rankjax as rj
 
-    intervals = rj.infer(rj.models.GAndK(), data, BOUNDS, key=0).intervals
-    return [interval.width for interval in intervals.values()]
+    result = rj.infer(rj.models.GAndK(), data, BOUNDS, key=int(rng.integers(2**31)), **options)
+    return [tuple(interval) for interval in result.intervals.values()], result.simulations
 
 
-def run_sbi(data, rng):
+@functools.cache
+def sbi_posterior(rng):
+    """One training serves all the data sets."""
     import torch
     from sbi.inference import NPE
     from sbi.utils import BoxUniform
@@ -45,9 +50,15 @@ def run_sbi(data, rng):
     x = torch.tensor(summarise(simulate(rng, *theta.numpy().T[:, :, None])), dtype=torch.float32)
     inference = NPE(prior, show_progress_bars=False)
     inference.append_simulations(theta, x).train()
+    return inference.build_posterior()
+
+
+def run_sbi(data, rng):
+    import torch
+
     observed = torch.tensor(summarise(data), dtype=torch.float32)
-    draws = inference.build_posterior().sample((4000,), x=observed, show_progress_bars=False)
-    return np.ptp(np.quantile(draws.numpy(), [0.025, 0.975], axis=0), axis=0).tolist()
+    draws = sbi_posterior(rng).sample((4000,), x=observed, show_progress_bars=False)
+    return np.quantile(draws.numpy(), [0.025, 0.975], axis=0).T, SIMULATIONS
 
 
 def run_pyabc(data, rng):
@@ -64,24 +75,42 @@ def run_pyabc(data, rng):
     )
     with tempfile.TemporaryDirectory() as folder:
         abc.new(f"sqlite:///{folder}/abc.db", {"s": summarise(data)})
-        frame, weights = abc.run(max_total_nr_simulations=SIMULATIONS).get_distribution()
-    low, high = (
-        np.array([weighted_quantile(frame[p].to_numpy(), weights, alpha=a) for p in BOUNDS])
-        for a in (0.025, 0.975)
-    )
-    return (high - low).tolist()
+        history = abc.run(max_total_nr_simulations=SIMULATIONS)
+        frame, weights = history.get_distribution()
+        simulations = int(history.total_nr_simulations)
+    ends = [
+        [weighted_quantile(frame[p].to_numpy(), weights, alpha=a) for a in (0.025, 0.975)]
+        for p in BOUNDS
+    ]
+    return ends, simulations
+
+
+TOOLS = {
+    "rankjax": run_rankjax,
+    f"rankjax, budget {BUDGET:,}": functools.partial(run_rankjax, budget=BUDGET),
+    f"rankjax, budget {BUDGET:,}, iid": functools.partial(run_rankjax, budget=BUDGET, iid=True),
+    "pyABC": run_pyabc,
+    "sbi": run_sbi,
+}
+
+
+def main(tool, count):
+    rng = np.random.default_rng(0)
+    data_sets = [simulate(rng, *TRUTH) for _ in range(count)]
+    began = time.perf_counter()
+    runs = [TOOLS[tool](data_sets[0], rng)]
+    result = {"first": time.perf_counter() - began, "cpu": time.process_time()}
+    began = time.perf_counter()
+    runs += [TOOLS[tool](data, rng) for data in data_sets[1:]]
+    result["warm"] = (time.perf_counter() - began) / max(count - 1, 1)
+    ends, simulations = zip(*runs, strict=True)
+    low, high = np.moveaxis(ends, -1, 0)
+    result["widths"] = np.median(np.nan_to_num(high - low), axis=0).tolist()
+    result["coverage"] = (100 * np.mean((low <= TRUTH) & (high >= TRUTH), axis=0)).tolist()
+    result["simulations"] = int(np.median(simulations))
+    print()  # sbi ends with no newline
+    hand_back(result)
 
 
 if __name__ == "__main__":
-    rng = np.random.default_rng(0)
-    run = {"rankjax": run_rankjax, "sbi": run_sbi, "pyABC": run_pyabc}[sys.argv[1]]
-    began = time.perf_counter()
-    result = {"widths": run(simulate(rng, 3, 1, 2, 0.5), rng)}
-    result |= {"first": time.perf_counter() - began, "cpu": time.process_time()}
-    if sys.argv[1] == "rankjax":
-        began = time.perf_counter()
-        for _ in range(5):
-            run(simulate(rng, 3, 1, 2, 0.5), rng)
-        result["warm"] = (time.perf_counter() - began) / 5
-    print()  # sbi ends with no newline
-    hand_back(result)
+    main(sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 1)

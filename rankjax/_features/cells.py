@@ -17,9 +17,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._core.arrays import dot, positive_or, safe_sqrt, whitener
-from .scales import step
+from .scales import drawn_in, step
 from .series import MOST_SEPARATE_COLUMNS, regress, shape
-from .standardising import LEAST_VARIANCE, RIDGE, Filter, Stack, drawn_in, with_ridge
+from .standardising import LEAST_VARIANCE, RIDGE, TAIL, Filter, Stack, with_ridge
 from .structure import Cells, Grouping, Structure
 
 # Up to this many columns each has a noise of its own.
@@ -123,7 +123,7 @@ class CellFeatures(eqx.Module):
             else:
                 features.append(dot(basis, terms.ravel()))
         # A squared normal has a variance of 2.
-        features.append(dot(self.spreads, (drawn_in(e) ** 2).ravel()) / np.sqrt(2))
+        features.append(dot(self.spreads, (drawn_in(e, TAIL) ** 2).ravel()) / np.sqrt(2))
         if not structure.lags:
             features += _left_over(e)
         for index, grouping in enumerate(structure.groupings):

@@ -20,13 +20,11 @@ _LEAST_STEPS = 3
 _LEAST_PILOT_FOR_EXTRAS = 16
 
 
-def lagged(data_set: Any, lags: int, context: Any) -> Float[Any, "width rows"]:
-    """The columns: the context, then those of lag 1, 2 and so on, and then the current ones."""
-    table = data_set.reshape(len(data_set), -1).T
-    n = table.shape[1]
-    parts = [table[:, lags - lag : n - lag] for lag in (*range(1, lags + 1), 0)]
-    fixed = [context.T[:, lags:]] if context.size else []
-    return table.__array_namespace__().concat(fixed + parts)
+def with_lags(columns: Float[Any, "*sets columns n"], lags: int) -> Float[Any, "*sets width rows"]:
+    """The columns of lag 1, 2 and so on, and then the current ones."""
+    n = columns.shape[-1]
+    parts = [columns[..., lags - lag : n - lag] for lag in (*range(1, lags + 1), 0)]
+    return columns.__array_namespace__().concat(parts, axis=-2)
 
 
 class Design(NamedTuple):

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._core.arrays import dot, positive_or, quantiles, whitener
-from .design import Design, lagged
+from .design import Design, with_lags
 from .residuals import Residual, Residuals
 from .scales import FARTHEST, squash, step, without_holes
 from .whitening import unskewing
@@ -86,7 +86,9 @@ class RowFeatures(eqx.Module):
             self.extras_skew = jnp.mean(((extras - self.extras_mean) / self.extras_scale) ** 3, 0)
 
     def _columns(self, data_set: Array) -> Float[Array, "width rows"]:
-        return lagged(data_set, self.design.lags, self.context)
+        lags = self.design.lags
+        columns = with_lags(data_set.reshape(len(data_set), -1).T, lags)
+        return jnp.vstack([self.context.T[:, lags:], columns]) if self.context.size else columns
 
     def _current(self, columns: Array) -> Float[Array, "columns rows"]:
         return columns[-self.design.columns :]

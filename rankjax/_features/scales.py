@@ -25,6 +25,11 @@ def squash(x: Array, limit: float = SQUASH) -> Array:
     return limit * step(x / limit)
 
 
+def drawn_in(x: Array, limit: float = SQUASH) -> Array:
+    """Beyond about the limit it grows as a logarithm, so far values keep their order."""
+    return limit * jnp.arcsinh(x / limit)
+
+
 def centre_and_scale(x: Float[Array, "d n"]) -> tuple[Float[Array, "d 1"], Float[Array, "d 1"]]:
     """The median, and the spread, unless tails such as a wide lognormal's have run off with it."""
     few = x[:, :_CENTRE_ROWS]

@@ -11,14 +11,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._core.arrays import dot, positive_or, safe_sqrt, sort, whitener
-from .scales import FARTHEST
+from .scales import FARTHEST, drawn_in
 from .series import MOST_SEPARATE_COLUMNS
 from .structure import Cells, Grouping, Structure, filled, seen_mean
 
 Stack = Float[Array, "sets columns rows"]
 
 # Continuous residuals are drawn in beyond about this many standard deviations.
-_TAIL = 3.0
+TAIL = 3.0
 # The mean square root of |z| for a standard normal z. Unlike a variance, it survives any tails.
 _NORMAL_ROOT = 0.822
 # A discrete cell's pilot is taken to hold so many more of its column's usual squared errors.
@@ -46,10 +46,6 @@ def _typical(sizes: Stack, floor: Array | float) -> Cells:
     return jnp.exp(_shrunk(jnp.log(mean), noise))
 
 
-def drawn_in(r: Array) -> Array:
-    return _TAIL * jnp.arcsinh(r / _TAIL)
-
-
 class Standardiser(eqx.Module):
     """Centres and scales each cell by the pilot's values at its position. A hole gives 0."""
 
@@ -72,12 +68,12 @@ class Standardiser(eqx.Module):
         else:
             centre = sort(jnp.moveaxis(pilot, 0, -1))[..., len(pilot) // 2]
             self.scale = (_typical(safe_sqrt(jnp.abs(pilot - centre)), 0) / _NORMAL_ROOT) ** 2
-            centre += self.scale * drawn_in((pilot - centre) / self.scale).mean(0)
+            centre += self.scale * drawn_in((pilot - centre) / self.scale, TAIL).mean(0)
         self.centre = _shrunk(centre, self.scale**2 / len(pilot))
 
     def __call__(self, cells: Cells) -> Cells:
         r = jnp.clip((filled(cells, self.centre) - self.centre) / self.scale, -FARTHEST, FARTHEST)
-        return r if self.discrete else drawn_in(r)
+        return r if self.discrete else drawn_in(r, TAIL)
 
 
 class Filter(eqx.Module):

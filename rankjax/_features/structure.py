@@ -32,10 +32,12 @@ def filled(cells: Array, fill: Array | float) -> Array:
     return jnp.where(jnp.isnan(cells), fill, cells)
 
 
-def seen_mean(cells: Array, axis: int | tuple[int, ...]) -> Array:
+def seen_mean(cells: Any, axis: int | tuple[int, ...]) -> Any:
     """Of the cells that are no holes, or 0 if all are. The axes are kept."""
-    count = jnp.maximum(jnp.sum(~jnp.isnan(cells), axis, keepdims=True), 1)
-    return jnp.sum(filled(cells, 0) / count, axis, keepdims=True)
+    xp = cells.__array_namespace__()
+    seen = ~xp.isnan(cells)
+    count = xp.maximum(seen.sum(axis, keepdims=True, dtype=cells.dtype), 1)
+    return (xp.where(seen, cells, 0) / count).sum(axis, keepdims=True)
 
 
 class Grouping(eqx.Module):

@@ -23,7 +23,7 @@ from .._space.parameters import Parameters
 from .cells import CellFeatures, Movements
 from .jacobian import LEAST_PILOT, Stride, jacobian, simulations_needed
 from .plans import AbstractPlan, Adapted, unless_failed
-from .scales import SQUASH
+from .scales import drawn_in
 from .series import MOST_SEPARATE_COLUMNS, OwnFit, own_fit
 from .standardising import Standardiser
 from .structure import Cells, Structure, filled, seen_mean
@@ -72,7 +72,7 @@ class Scaling(NamedTuple):
     scale: Float[Array, " k"]
 
     def __call__(self, features: Float[Array, "*sets k"]) -> Float[Array, "*sets k"]:
-        return SQUASH * jnp.arcsinh((features - self.centre) / (SQUASH * self.scale))
+        return drawn_in((features - self.centre) / self.scale)
 
 
 class StructuredFeatures(eqx.Module):

@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._core.arrays import repeat_finite
-from .scales import SQUASH, centre_and_scale
+from .scales import centre_and_scale, drawn_in
 
 
 class SummaryFeatures(eqx.Module):
@@ -24,5 +23,4 @@ class SummaryFeatures(eqx.Module):
         self.centre, self.scale = (x[:, 0] for x in centre_and_scale(values))
 
     def __call__(self, data_set: Array) -> Float[Array, " k"]:
-        z = (self.summary(data_set) - self.centre) / self.scale
-        return SQUASH * jnp.arcsinh(z / SQUASH)
+        return drawn_in((self.summary(data_set) - self.centre) / self.scale)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from .._core.arrays import dot, float_dtype
-from .._features.structure import Structure
+from .._features.structure import Structure, seen_mean
 from .table import Table
 
 # Each curve is the mean of two simulations, at one of so many thetas.
@@ -46,10 +46,8 @@ class Curves(eqx.Module):
 
 def _centred(cells: Any) -> Any:
     xp = cells.__array_namespace__()
-    seen = ~xp.isnan(cells)
-    cells = xp.where(seen, cells, 0)
-    mean = cells.sum(-1, keepdims=True) / xp.maximum(seen.sum(-1, keepdims=True), 1)
-    return (cells - mean) * seen
+    mean = seen_mean(cells, -1)
+    return xp.where(xp.isnan(cells), mean, cells) - mean
 
 
 def learn_curves(table: Table, structure: Structure, allowance: float) -> Curves | None:

@@ -30,7 +30,8 @@ class Inference:
         dependent: Whether the rows depend on each other where the model's do not. That is misfit
             too, of a kind that `fit_p_value` does not see.
         notes: Statements about misfit, assumptions, bounds, wide intervals and failed simulations.
-        simulations: How many data sets were simulated.
+        simulations: How many simulated data sets it rests on. That includes those that were
+            learned from or cached, even if an earlier run made them.
         test: The test behind it all, for `region`, `interval` and the rest.
     """
 

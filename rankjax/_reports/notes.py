@@ -122,7 +122,7 @@ def write_notes(
     elif others := _other_pieces(pieces):
         notes.append(
             f"The model also fits in a separate place ({_describe(pieces, others[0])}), as when "
-            "labels can swap. The intervals span all the pieces, so they are wide."
+            "labels can swap. The intervals span the pieces that were found, so they are wide."
         )
     elif unseen := _unseen(pieces, intervals):
         notes.append(

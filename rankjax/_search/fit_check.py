@@ -6,7 +6,7 @@ from .._core.ranks import Band
 from .._core.trees import replace
 from .._statistics.simulated_score import SimulatedScore
 from .budget import default_cap
-from .pieces import Pieces
+from .pieces import MISFIT_LEVEL, Pieces
 from .search import Search
 
 # Where the default statistic stands in, its search counts a theta as fitting at this level.
@@ -33,7 +33,12 @@ def check_fit(pieces: Pieces, lags: int, may_simulate: bool) -> FitCheck:
     if ranker.statistic.sees_misfit:
         if not ranker.statistic.leaves_misfit(ranker.sizes):
             return FitCheck(None, "the parameters use up all the features")
-        return FitCheck(float(pieces.estimate.verdict.fit_p_value))
+        p_value = float(pieces.estimate.verdict.fit_p_value)
+        if p_value <= MISFIT_LEVEL and not pieces.is_trusted:
+            return FitCheck(
+                None, "the simulations ran out before a good fit was found or ruled out"
+            )
+        return FitCheck(p_value)
     if not may_simulate:
         return FitCheck(
             None, "this statistic may not see misfit, and the budget went to the intervals"

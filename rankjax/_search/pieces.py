@@ -26,8 +26,10 @@ _SCREENS_IF_REJECTED = 4
 _FOLLOWED_AT_RANDOM = 2
 # Two points closer than this, in units of the region's radius, lie in one piece.
 _SAME_PIECE = 1.5
-# A further start gets so many probes to show a piece; so many starts may fail to.
+# A further start gets so many probes to show a piece, or with no guide so many for each parameter.
 _PROBES_PER_START = 5
+_UNGUIDED_PROBES = 20
+# So many starts may fail to.
 _MOST_FAILURES = 8
 # An optimum is trusted to be the best if so many descents reached it.
 _TRUSTED_VOTES = 3
@@ -68,8 +70,6 @@ class Pieces:
         return self._is_thorough or bool(self.estimate.verdict.accepted[0])
 
     def _is_near(self, known: Probe, u: np.ndarray) -> bool:
-        if known.guide is None:
-            return bool(np.linalg.norm((u - known.u) / self.search.units) < _SAME_PIECE)
         slopes = self.search.outline(known, 0).slopes
         return bool(np.linalg.norm(slopes @ (u - known.u)) < _SAME_PIECE)
 
@@ -208,10 +208,10 @@ class Pieces:
             u = untried[0]
             self._starts = [other for other in self._starts if other is not u]
             found = search.probe(u)
-            if not (found.accepted[0] and search.guided):
-                limit = _PROBES_PER_START if search.guided else np.inf
+            if not found.accepted[0]:
+                limit = _PROBES_PER_START if search.guided else _UNGUIDED_PROBES * self.chart.size
                 found = refine(search, found, min(limit, search.probes_left))
-            self._failures += not found.accepted.any()
+                self._failures += not (found.accepted.any() and self._is_new(found.u))
             if np.isfinite(merit(found)) and self._is_new(found.u):
                 self.optima.append(found)
         return len(self.centres) > count

@@ -69,7 +69,7 @@ class Search:
         self.forgiven = Forgiven()
         # For a statistic with no guide: a length for each parameter, on the region's scale.
         self.units = chart.span / 4
-        self._fitted: tuple = ()
+        self._quadratics: dict[Probe, Quadratic] = {}
         self._evaluate = self.ranker.launcher(evaluate, chart.theta, band)
 
     @property
@@ -97,6 +97,7 @@ class Search:
 
     def probe_all(self, points: Sequence[np.ndarray] | np.ndarray) -> list[Probe]:
         first = len(self.probes)
+        self._quadratics.clear()
         # Several devices wait for each other in every call, and calls that overlap can stall them.
         size = 1 if self.ranker.simulator.on_host or jax.device_count() > 1 else _PROBES_AT_ONCE
         for start in range(0, len(points), size):
@@ -132,11 +133,11 @@ class Search:
 
     def quadratic(self, probe: Probe) -> Quadratic:
         """For a statistic with no guide, which has one test."""
-        if self._fitted[:2] != (probe, len(self.probes)):
+        if probe not in self._quadratics:
             steps = np.array([other.u for other in self.probes]) - probe.u
             excesses = np.array([other.excess[0] for other in self.probes])
-            self._fitted = probe, len(self.probes), fit_quadratic(steps, excesses, self.units)
-        return self._fitted[2]
+            self._quadratics[probe] = fit_quadratic(steps, excesses, self.units)
+        return self._quadratics[probe]
 
     def sizes(self, excesses: Sequence[float], centre: Probe) -> np.ndarray:
         """Excesses on a scale that grows as the distance does, in the region around `centre`."""

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 from .._core.arrays import float_dtype
 from .._core.limits import precision_error
 from .._data.checks import median_deviation
+from .._features.design import with_lags
 from .._learning.table import Table
 from .._ranking.ranker import Ranker
 from .._space.chart import Chart
@@ -22,6 +23,7 @@ _CURVE_SETS = 12
 # One search for starts may take this share of a budget, and no more than so many tests would.
 SCREEN_SHARE = 0.2
 _MOST_TESTS = 20
+_MOST_UNGUIDED_TESTS = 100
 # A sketch for each parameter takes at most this share of that.
 _SKETCH_SHARE = 1 / 400
 _CLEAR_OF_NOISE = 2.0
@@ -32,12 +34,6 @@ _CELLS_AT_ONCE = 2**21
 def _summarise_observed(ranker: Ranker) -> jax.Array:
     assert ranker.statistic.reduction is not None
     return ranker.statistic.reduction(ranker.data.values)
-
-
-def _with_lags(columns: Float[np.ndarray, "sets columns rows"], lags: int) -> np.ndarray:
-    """The columns of lag 1, 2 and so on, and then the current ones."""
-    n = columns.shape[-1]
-    return np.hstack([columns[..., lags - lag : n - lag] for lag in (*range(1, lags + 1), 0)])
 
 
 class Sketcher:
@@ -65,7 +61,8 @@ class Sketcher:
         self.sketch: AbstractSketch = (MeanCurve if is_curve else Quantiles)(self.observed)
         by_cell = is_curve or (structure is not None and not structure.lags)
         wanted = _CURVE_SETS if by_cell else min(_ROWS / len(values), _MOST_SETS)
-        self._most = _MOST_TESTS * ranker.simulations_per_rank
+        tests = _MOST_TESTS if ranker.statistic.guided else _MOST_UNGUIDED_TESTS
+        self._most = tests * ranker.simulations_per_rank
         affordable = _SKETCH_SHARE * self.allowance / chart.size
         # The data sets at each point.
         self.sets = max(round(min(wanted, affordable)), self.sketch.least_sets)
@@ -112,10 +109,10 @@ class Sketcher:
             if structure.has_holes:
                 fill = structure.arrange(np.broadcast_to(self._fill, layout.shape))
                 cells = np.where(np.isnan(cells), fill, cells)
-            return cells if structure.trend else _with_lags(cells, self._lags)
+            return cells if structure.trend else with_lags(cells, self._lags)
         if layout.missing is not None:
             stack = np.stack([layout.filled(data_set, self._fill) for data_set in stack])
-        columns = _with_lags(stack.reshape(*stack.shape[:2], -1).mT, self._lags)
+        columns = with_lags(stack.reshape(*stack.shape[:2], -1).mT, self._lags)
         context = layout.context[self._lags :, : max(MOST_RELATED_COLUMNS - columns.shape[1], 0)].T
         return np.hstack([np.broadcast_to(context, (len(stack), *context.shape)), columns])
 

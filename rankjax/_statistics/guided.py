@@ -5,13 +5,15 @@ is a network, the variable is the greater of that and the network's likelihood r
 theta must satisfy both.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from .._learning.network import Network
 from .._space.parameters import Parameters
-from .base import Aim, Assessment, Guide, Opinion
+from .base import AbstractStatistic, Aim, Assessment, Guide, Opinion
 from .rivals import Rivals, exchange_rate
 from .split import Split
 
@@ -22,6 +24,14 @@ def all_gradients(
     """The test's own first. A row of zeros means no aim."""
     gradients = jnp.vstack([jnp.zeros(theta.size) if aim is None else aim(theta), others])
     return jnp.where(jnp.isfinite(gradients).all(1, keepdims=True), gradients, 0)
+
+
+def own_variables(
+    statistic: AbstractStatistic, prepared: Any, summaries: Any, usable: Bool[Array, " m"]
+) -> Float[Array, " m"]:
+    """Those of the test itself, with no other aims."""
+    no_aims = jnp.zeros((0, prepared.theta.size))
+    return statistic.assess(prepared, summaries, usable, no_aims).reference_variables[0]
 
 
 def assess_split(

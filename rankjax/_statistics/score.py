@@ -21,7 +21,7 @@ from .._simulators.simulations import Simulations
 from .._space.parameters import Parameters
 from . import simulated_score
 from .base import AbstractStatistic, Aim, Assessment, Cost, Sizes
-from .guided import all_gradients, assess_split
+from .guided import all_gradients, assess_split, own_variables
 from .simulated_score import SimulatedScore, Summary
 from .split import Split
 
@@ -190,8 +190,7 @@ class Score(AbstractStatistic):
     ) -> Float[Array, " m"]:
         if self._default is None:
             return summaries
-        no_aims = jnp.zeros((0, prepared.theta.size))
-        return self.assess(prepared, summaries, usable, no_aims).reference_variables[0]
+        return own_variables(self, prepared, summaries, usable)
 
     def assess(
         self,

@@ -23,7 +23,7 @@ from .._simulators.base import AbstractSimulator
 from .._simulators.simulations import Simulations
 from .._space.parameters import Parameters
 from .base import AbstractStatistic, Aim, Assessment, Cost, Sizes
-from .guided import all_gradients, assess_split
+from .guided import all_gradients, assess_split, own_variables
 from .rivals import Rivals
 from .split import Split
 
@@ -270,8 +270,7 @@ class SimulatedScore(AbstractStatistic):
     def compare(
         self, prepared: Prepared, summaries: Summary, usable: Bool[Array, " m"]
     ) -> Float[Array, " m"]:
-        no_aims = jnp.zeros((0, prepared.theta.size))
-        return self.assess(prepared, summaries, usable, no_aims).reference_variables[0]
+        return own_variables(self, prepared, summaries, usable)
 
     def assess(
         self,
