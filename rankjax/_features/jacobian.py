@@ -18,11 +18,14 @@ from .._core.arrays import dot, positive_or, safe_sqrt
 from .._simulators.simulations import Seed, Simulations
 from .._space.parameters import Parameters
 
-# The pilot is cut into blocks, one for each round. The first rounds also tune the steps.
-_MOST_BLOCKS = 8
+# The pilot is cut into blocks, one for each round: so many, or more once they pass this size.
+_BLOCKS = 8
+_LARGE_BLOCK = 12
+_MOST_BLOCKS = 24
 # It takes two pairs to tell a move from noise.
 LEAST_PILOT = 4
 _LEAST_ROUNDS = 3
+# The first rounds also tune the steps.
 _MOST_TUNING_ROUNDS = 4
 # Those count in full if their step was right to within the first factor, and not beyond the second.
 _APT = (1.7, 3.0)
@@ -50,7 +53,8 @@ class Stride(NamedTuple):
 
 
 def _block_size(pilot: int) -> int:
-    return max(2 * (pilot // (2 * _MOST_BLOCKS)), LEAST_PILOT)
+    size = min(pilot // _BLOCKS, max(pilot // _MOST_BLOCKS, _LARGE_BLOCK))
+    return max(size - size % 2, LEAST_PILOT)
 
 
 def in_blocks(pilot: int) -> int:
@@ -59,8 +63,9 @@ def in_blocks(pilot: int) -> int:
 
 
 def _rounds(pilot: int) -> int:
-    """One more than the blocks, since the first step is seldom right."""
-    return max(pilot // _block_size(pilot) + 1, _LEAST_ROUNDS)
+    """More than the blocks, since the first steps are seldom right."""
+    blocks = pilot // _block_size(pilot)
+    return max(blocks + max(blocks // _BLOCKS, 1), _LEAST_ROUNDS)
 
 
 def simulations_needed(pilot: int, parameters: int, ways: int = 1) -> int:
@@ -127,8 +132,10 @@ def jacobian(
     tuning = min(len(rounds) - 1, _MOST_TUNING_ROUNDS)
     first = jnp.clip(first * _HEAD_START ** (_MOST_TUNING_ROUNDS - tuning), least, greatest)
     # If few data sets succeed at theta, they are in the first block, which comes again at the end.
-    _, (rises, spans) = jax.lax.scan(run, first, (rounds % (len(pilot) // size), rounds < tuning))
-    return rises.sum(0) / positive_or(spans.sum(0), 1)[:, None]
+    blocks = len(pilot) // size
+    _, (rises, spans) = jax.lax.scan(run, first, (rounds % blocks, rounds < tuning))
+    # Each block counts once, so that the result hardly depends on how good the first step was.
+    return rises[-blocks:].sum(0) / positive_or(spans[-blocks:].sum(0), 1)[:, None]
 
 
 def _differences(

@@ -22,6 +22,8 @@ _OUTWARD = 0.012
 # An unsettled end rests on the Jacobian. If the probes bear out less than this share of its slope,
 # the end moves past a rejected probe, or else to the bound.
 _LEAST_STEEPNESS = 0.2
+# Optima whose values span so many of the region's radii lie in separate pieces.
+_SCATTERED = 10
 # With no budget, the search still ends after so many rounds.
 _MOST_ROUNDS = 400
 # For the progress bar: an end that is not settled usually takes so many more probes.
@@ -124,6 +126,8 @@ class _Side:
         u = max(best.u, self._tip(climb, best), key=climb.value)
         middles = [centre.u for centre in self.pieces.centres]
         arm = u - min(middles, key=lambda middle: np.abs((u - middle) / chart.span).max())
+        if self._has_unseen_pieces(climb.plan):
+            return self._at_bound()
         u = max(u, chart.snap(u + _OUTWARD * arm), key=climb.value)
         u = max([u, *beyond], key=climb.value) if is_open else u
         for start in self.pieces.untried():
@@ -135,6 +139,12 @@ class _Side:
         if end.met_bound or chart.step.any():
             return end
         return end._replace(value=max(end.value, self._peak(climb.plan, known)))
+
+    def _has_unseen_pieces(self, plan: Plan) -> bool:
+        crowd = self.search.screen.crowd
+        if not (len(crowd) and (len(self.pieces.centres) > 1 or self.pieces.untried())):
+            return False
+        return bool(np.ptp(self.target.values(crowd)) > _SCATTERED * plan.arm)
 
     @staticmethod
     def _tip(climb: Climb, otherwise: Probe) -> np.ndarray:

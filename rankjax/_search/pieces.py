@@ -6,6 +6,7 @@ The other starts are kept, and cost a test only if they might lie beyond what is
 """
 
 import functools
+import itertools
 
 import numpy as np
 
@@ -45,6 +46,7 @@ class Pieces:
         self.chart = search.chart
         self.optima: list[Probe] = []
         self._starts: list[np.ndarray] = []
+        self._followed: list[np.ndarray] = []
         self._stop = len(search.probes) + probes
         self._failures = 0
         # Whether the search for the estimate was all that it wanted to be.
@@ -69,19 +71,32 @@ class Pieces:
         """If not, a budget cut the search short, and the region may lie anywhere."""
         return self._is_thorough or bool(self.estimate.verdict.accepted[0])
 
-    def _is_near(self, known: Probe, u: np.ndarray) -> bool:
-        slopes = self.search.outline(known, 0).slopes
-        return bool(np.linalg.norm(slopes @ (u - known.u)) < _SAME_PIECE)
+    def _are_near(self, steps: np.ndarray, probes: list[Probe]) -> np.ndarray:
+        """Whether each step is short by the outlines of all the probes, since a flat one would
+        take in the other pieces."""
+        lengths = [
+            np.linalg.norm(steps @ self.search.outline(x, 0).slopes.T, axis=1) for x in probes
+        ]
+        return np.all(np.array(lengths) < _SAME_PIECE, axis=0)
 
-    def _is_new(self, u: np.ndarray) -> bool:
-        return not any(self._is_near(known, u) for known in self.optima)
+    def _twins(self, probe: Probe) -> list[Probe]:
+        return [x for x in self.optima if self._are_near((x.u - probe.u)[None], [x, probe])]
+
+    def _new(self, starts: list[np.ndarray]) -> list[np.ndarray]:
+        """Those that have not been followed, and lie in no known piece."""
+        starts = [u for u in starts if not any(u is other for other in self._followed)]
+        accepted = [probe for probe in self.optima if probe.accepted.any()]
+        for known in accepted:
+            steps = np.reshape(starts, (-1, self.chart.size)) - known.u
+            starts = list(itertools.compress(starts, ~self._are_near(steps, accepted)))
+        return starts
 
     def _probes_left(self) -> float:
         return min(self._stop - len(self.search.probes), self.search.probes_left)
 
     def _follow(self, start: np.ndarray | Probe) -> None:
         is_probe = isinstance(start, Probe)
-        if not self._is_new(start.u if is_probe else start):
+        if not self._new([start.u if is_probe else start]):
             return
         if not (
             is_probe or self._probes_left() >= 1 or (self.search.affords() and not self.optima)
@@ -89,9 +104,10 @@ class Pieces:
             self._is_thorough = False
             return
         probe = start if is_probe else self.search.probe(start)
+        self._followed.append(probe.u)
         found = refine(self.search, probe, self._probes_left())
         self._is_thorough &= self._probes_left() >= 1 or is_stationary(self.search, found)
-        twins = [known for known in self.optima if self._is_near(known, found.u)]
+        twins = self._twins(found)
         if np.isfinite(merit(found)) and all(merit(found) < merit(twin) for twin in twins):
             self.optima = [known for known in self.optima if known not in twins] + [found]
 
@@ -188,7 +204,7 @@ class Pieces:
     def untried(self) -> list[np.ndarray]:
         """The starts that may lead beyond the accepted points, the furthest out first."""
         search = self.search
-        self._starts = [u for u in self._starts if self._is_new(u)]
+        self._starts = self._new(self._starts)
         if not self._starts or self._failures >= _MOST_FAILURES:
             return []
         accepted = np.array([self.estimate.u, *(x.u for x in search.probes if x.accepted.any())])
@@ -205,13 +221,12 @@ class Pieces:
         search = self.search
         count = len(self.centres)
         while (untried := self.untried()) and search.affords():
-            u = untried[0]
-            self._starts = [other for other in self._starts if other is not u]
-            found = search.probe(u)
+            self._followed.append(untried[0])
+            found = search.probe(untried[0])
             if not found.accepted[0]:
                 limit = _PROBES_PER_START if search.guided else _UNGUIDED_PROBES * self.chart.size
                 found = refine(search, found, min(limit, search.probes_left))
-                self._failures += not (found.accepted.any() and self._is_new(found.u))
-            if np.isfinite(merit(found)) and self._is_new(found.u):
+                self._failures += bool(self._twins(found)) or not found.accepted.any()
+            if np.isfinite(merit(found)) and not self._twins(found):
                 self.optima.append(found)
         return len(self.centres) > count

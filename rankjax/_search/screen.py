@@ -28,6 +28,8 @@ _SCREENING_SETS = 0.25
 _NEIGHBOURS = (3, 12)
 _MOST_ROUNDS = 6
 _TWIN_SHARE = 0.25
+# Two optima may be twins. So many suggest that there are more.
+_CROWD = 3
 # A round looks around so many of the optima, with this share of its points in all.
 _MOST_REVISITED = 4
 _NEARBY_SHARE = 0.25
@@ -103,6 +105,13 @@ class Screen:
         if not (self.is_cut_short and self.found):
             return self._points[:0]
         return self._points[self._costs <= self.sketcher.sketch.rival_cost(self.found[0].cost)]
+
+    @property
+    def crowd(self) -> np.ndarray:
+        """The plausible optima, if they are so many that a screen cut short has missed others."""
+        us = np.array([start.u for start in self.plausible])
+        is_crowd = len(us) >= _CROWD and self.is_cut_short and self.chart.size <= _DENSE_PARAMETERS
+        return us if is_crowd else self._points[:0]
 
     @property
     def is_cut_short(self) -> bool:

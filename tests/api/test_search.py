@@ -63,6 +63,13 @@ def test_every_piece_is_spanned(name, low, high, monkeypatch):
         assert "separate place" in " ".join(result.notes)
 
 
+@pytest.mark.slow
+def test_too_many_pieces_for_the_budget_send_the_ends_to_the_bounds():
+    for seed in range(3):
+        interval = AWKWARD["phase"].infer(seed, budget=1000).intervals["phase"]
+        assert tuple(interval) == (-50, 50) and interval.approximate
+
+
 def test_a_small_region_in_huge_bounds():
     result = rj.infer(NORMAL, DATA, {"loc": (-1e30, 1e30), "scale": (0, 1e30)}, key=0)
     for name, interval in normal_result().intervals.items():
