@@ -35,7 +35,7 @@ def row(label):
     problem = named(name)
     options = {"budget": int(rest[0]), "iid": "iid" in rest} if rest else {}
     truth = likelihood.flatten(problem, problem.truth)
-    covered, widths, simulations, missed, unsettled = [], [], [], 0, 0
+    covered, widths, simulations, missed, unsettled = [], [], [], [], 0
     for seed in range(REPEATS):
         result = problem.infer(seed, **options)
         intervals = result.intervals
@@ -44,7 +44,8 @@ def row(label):
         simulations.append(result.simulations)
         unsettled += any(interval.approximate for interval in intervals.values())
         left_out = [x for x, inside in zip(intervals, covered[-1], strict=True) if not inside]
-        missed += any(result.test.aimed(x).accepts(problem.truth) for x in left_out)
+        missed += [seed] * any(result.test.aimed(x).accepts(problem.truth) for x in left_out)
+    missed = f"{len(missed)} (data sets {missed})" if missed else 0
     shares = 100 * np.mean(covered, 0)
     shares = shares if len(shares) <= 4 else f"{shares.min():.0f} to {shares.max():.0f}"
     if not rest:

@@ -26,6 +26,9 @@ _CLEARANCE = 0.002
 _NEAR = 0.03
 _FAR = 0.5
 _MOST_REPEATS = 4
+# In those radii, how far away a plane is still worth a probe.
+_REACH = 3.0
+_OVERSHOOT = 1.5
 # A constraint counts as parallel to those that are held if this little of it is left.
 _PARALLEL = 1e-6
 
@@ -78,6 +81,14 @@ class Edges:
             us = us - (errors[each, worst][:, None] * normal / length**2) @ frame.T
         us = chart.snap(us)
         return us if held is None or not len(self.limits) else self.project(us, frame)
+
+    def landings(self, u: np.ndarray, frame: np.ndarray) -> Float[np.ndarray, "planes p"]:
+        """The nearest point on each plane that is within reach of u, and that u is not on."""
+        (beyond,), (normals,) = self._beyond(u[None], frame)
+        near = (beyond < -_NEAR) & (beyond > -_REACH)
+        # The planes curve on the chart, so the step goes past them and is brought back.
+        us = u - _OVERSHOOT * (beyond[:, None] * normals)[near] @ frame.T
+        return self.project(us, frame) if near.any() else us
 
     def within(
         self, anchor: np.ndarray, propose: Callable[[], np.ndarray], frame: np.ndarray

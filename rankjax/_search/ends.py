@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.terminal import meter
+from .backstop import Backstop, Step
 from .climb import Climb, Plan
 from .pieces import Pieces
 from .probe import Probe
@@ -75,6 +76,7 @@ class _Side:
         self.target = target
         self.climbs: list[Climb] = []
         self._started = 0
+        self._backstop = Backstop(self.search, target)
 
     def _climb(self, origin: Probe, start: Probe) -> Climb:
         return Climb(self.search, self.target, origin, start, self.attain)
@@ -87,7 +89,7 @@ class _Side:
         values = np.nan_to_num(values, nan=-np.inf, posinf=np.inf)
         return accepted[np.argmax(values)], float(values.max())
 
-    def unsettled(self, afresh: bool) -> list[tuple[Climb, Plan]]:
+    def unsettled(self, afresh: bool) -> list[tuple[Climb | Backstop, Plan | Step]]:
         """Those that were settled are planned again only `afresh`."""
         centres = self.pieces.centres
         self.climbs += [self._climb(centre, centre) for centre in centres[self._started :]]
@@ -102,7 +104,12 @@ class _Side:
             self.climbs[-1].update(known)
         # Climbs that have met go on as one.
         self.climbs = list({climb.centre: climb for climb in self.climbs[::-1]}.values())[::-1]
-        return [(x, x.plan) for x in self.climbs if x.plan is not None and x.plan.doubt > 1]
+        plans = [(x, x.plan) for x in self.climbs if x.plan is not None and x.plan.doubt > 1]
+        if plans or best is None:
+            return [*plans]
+        end = max(known, *(climb.value(self._tip(climb, best)) for climb in self.climbs))
+        step = self._backstop.step(best, end)
+        return [] if step is None else [(self._backstop, step)]
 
     @staticmethod
     def _falls_short(climb: Climb, known: float) -> bool:
@@ -130,6 +137,9 @@ class _Side:
             return self._at_bound()
         u = max(u, chart.snap(u + _OUTWARD * arm), key=climb.value)
         u = max([u, *beyond], key=climb.value) if is_open else u
+        if (step := self._backstop.step(best, climb.value(u))) is not None:
+            u = step.u
+            approximate = True
         for start in self.pieces.untried():
             # Its piece is taken to be like the one that is known.
             if climb.value(chart.snap(start + arm)) > climb.value(u):

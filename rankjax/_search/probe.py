@@ -33,6 +33,8 @@ class Verdict(NamedTuple):
     observed: Any
     cut: Any
     base: Any
+    # Whether a simulated variable equals the observed one.
+    tied: Any
     # The rest are for the test itself.
     rank: Any
     smoothed_rank: Any
@@ -54,7 +56,9 @@ def evaluate(
         highest = jnp.clip(jnp.asarray(band.high)[ranking.size()], 1, ranking.size() - 1)
         observed = jnp.where(ranking.void(), jnp.nan, ranking.z[0])
         base = jnp.where(never_negative, 0, others[0])
-        return ranking.accepts(band), ranking.p_value(), observed, others[highest - 1], base
+        cut = others[highest - 1]
+        tied = jnp.any(others == observed)
+        return ranking.accepts(band), ranking.p_value(), observed, cut, base, tied
 
     work = Evaluation(ranker, theta.at(x).clipped())
     z, misfit, guide, opinion = work.assess(gradients)
@@ -62,17 +66,12 @@ def evaluate(
     own, tests, fit = (
         jax.tree.map(lambda x, rows=rows: x[rows], rankings) for rows in (0, slice(-1), -1)
     )
-    accepted, p_value, observed, cut, base = jax.vmap(read)(tests)
     verdict = Verdict(
-        accepted,
-        p_value,
-        observed,
-        cut,
-        base,
-        own.rank(),
-        own.smoothed_rank(never_negative),
-        own.failures(),
-        fit.p_value(),
+        *jax.vmap(read)(tests),
+        rank=own.rank(),
+        smoothed_rank=own.smoothed_rank(never_negative),
+        failures=own.failures(),
+        fit_p_value=fit.p_value(),
     )
     return verdict, guide, opinion
 
@@ -135,10 +134,12 @@ class Probe:
                 self.accepted = verdict.accepted | (z < verdict.cut)
         with np.errstate(invalid="ignore", over="ignore"):
             excess = np.nan_to_num((z - verdict.base) / self.cut, nan=FAR)
-            # Counts can tie with the cut over a long stretch, all of which would look like the
-            # edge. The p-value still tells how far that is, and its log grows as the variable does.
-            tied = (z == verdict.cut) & np.isfinite(z)
-            excess = np.where(tied, np.log(verdict.p_value) / np.log(self._p_value_at_edge), excess)
+            # With counts the cut jumps, and can tie with the variable over a long stretch. The
+            # p-value still tells how far the edge is, and its log grows as the variable does.
+            tied = verdict.tied & (z == verdict.observed) & np.isfinite(z)
+            by_p_value = np.log(verdict.p_value) / np.log(self._p_value_at_edge)
+            tied &= (by_p_value < excess) == self.accepted
+            excess = np.where(tied, by_p_value, excess)
             rejected = np.clip(excess, _LEAST_REJECTED_EXCESS, FAR)
             self.excess = np.where(self.accepted, np.clip(excess, 0, 1), rejected)
             outvoted = (self.advice is not None) & (own < z) & ~tied

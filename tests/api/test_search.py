@@ -13,7 +13,7 @@ import rankjax as rj
 from benchmarks.awkward_problems import AWKWARD
 from rankjax._core import terminal
 from rankjax._search import budget
-from tests.common import BOUNDS, DATA, NORMAL, normal_result
+from tests.common import BOUNDS, DATA, NORMAL, bernoulli, normal_result
 
 
 def assert_holds_what_is_accepted(result, name, grid):
@@ -68,6 +68,19 @@ def test_too_many_pieces_for_the_budget_send_the_ends_to_the_bounds():
     for seed in range(3):
         interval = AWKWARD["phase"].infer(seed, budget=1000).intervals["phase"]
         assert tuple(interval) == (-50, 50) and interval.approximate
+
+
+def test_no_successes_leave_room_for_a_small_chance():
+    for key in range(4):
+        result = rj.infer(bernoulli, np.zeros(40), {"p": (0, 1)}, key=key)
+        assert_holds_what_is_accepted(result, "p", {"p": np.linspace(0, 0.15, 16)})
+        assert result.intervals["p"].high < 0.11
+
+
+@pytest.mark.slow
+def test_a_flat_optimum_hides_no_piece():
+    low, high = AWKWARD["aliased"].infer(1001).intervals["frequency"]
+    assert low < 0.75 and high > 13.25
 
 
 def test_a_small_region_in_huge_bounds():
