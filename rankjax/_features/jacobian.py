@@ -36,6 +36,9 @@ _LONGEST_FIRST_STEP = 100.0
 _HEAD_START = 3.0
 # A difference that lasts this well is taken off whole, since a smooth simulator then has no noise.
 _WHOLLY_LASTING = 0.8
+# However long that makes it, a move must be so many times the noise in one block's mean. Noise would
+# otherwise pass for a move, and keep the step short.
+_CLEAR_OF_NOISE = 2.5
 # In one round.
 _MOST_GROWTH = 40.0
 _MOST_SHRINKAGE = 2000.0
@@ -183,6 +186,7 @@ def _change(
     target = jnp.clip(
         safe_sqrt(noise / pairs) / stride.tolerated_noise, stride.shortest, stride.longest
     )
+    target = jnp.maximum(target, _CLEAR_OF_NOISE * safe_sqrt(noise / len(rise)))
     ratio = jnp.maximum(distance / target, 1 / _MOST_GROWTH)
     # Bounded features saturate, so a long move understates how much too long the step is.
     change = jnp.maximum(jax.lax.rsqrt(1 + (ratio / 4) ** 2) / ratio, 1 / _MOST_SHRINKAGE)

@@ -34,6 +34,9 @@ _PILOT_CELLS = 8_000
 _LEAST_PILOT = 16
 _MOST_PILOT = 48
 _DISCRETE_FACTOR = 2
+# A pilot that a budget has cut cannot tell how theta moves many features. A curve's residuals then
+# give only their first partial correlations.
+_SHORT_PATTERN = 1
 # The centres and scales come from this many times as many data sets, which cost one run each.
 _CENTRE_FACTOR = 4
 # In tuning the steps, a cell's square counts this much beside the cell itself.
@@ -81,6 +84,8 @@ class StructuredFeatures(eqx.Module):
     cell_features: CellFeatures | None
     # A series' usual level at theta.
     level: Float[Array, " columns"]
+    # How much of the pattern in a curve's residuals it reads. `None` for all.
+    pattern_size: int | None = eqx.field(static=True)
     scaling: Scaling | None = None
 
     def read(self, data_set: Array) -> Reading:
@@ -98,7 +103,7 @@ class StructuredFeatures(eqx.Module):
             parts.append(step.features)
             if structure.lags:
                 left = own_fit(standardised - step.fitted, structure)
-                parts += [jnp.log(left.spread), left.pattern]
+                parts += [jnp.log(left.spread), left.pattern[: self.pattern_size]]
         if structure.constants.size:
             parts.append(jnp.log1p(structure.strays(data_set) / _STRAY_UNIT)[None])
         features = jnp.concatenate(parts)
@@ -161,7 +166,8 @@ class StructuredPlan(AbstractPlan):
                 movements = Movements(self.indices * standardiser.scale, 0 * self.indices)
             cell_features = CellFeatures(jax.vmap(standardiser)(cells), movements, structure)
         level = seen_mean(cells, (0, 2)).ravel()
-        features = StructuredFeatures(structure, standardiser, cell_features, level)
+        pattern_size = _SHORT_PATTERN if size <= _LEAST_PILOT else None
+        features = StructuredFeatures(structure, standardiser, cell_features, level, pattern_size)
         block = block_size(self.values)
         plain = map_blocks(unless_failed(features, pilot), drawn[:size], block)
         usual = repeat_finite(plain)
