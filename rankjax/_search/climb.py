@@ -165,7 +165,10 @@ class Climb:
         """From the probe that it planned."""
         assert self.plan is not None
         row = self.target.row
-        gain = self.value(probe.u) - self.value(self.centre.u)
+        value = self.value(probe.u)
+        gain = value - self.value(self.centre.u)
+        if not probe.accepted[row]:  # a second rejection at the same height shows nothing new
+            gain = min([gain, *(abs(value - self.value(other.u)) for other in self.rejected)])
         (size,) = self.search.sizes([probe.excess[row]], self.centre)
         has_gained = size < _LARGEST_CENTRE and gain > self.plan.arm * _SMALL_GAIN
         is_lost = size > (_LOST if self.search.guided else _LARGEST_CENTRE)
