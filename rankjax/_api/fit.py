@@ -12,6 +12,7 @@ from .._core.ranks import Band
 from .._ranking.given import starting_point
 from .._ranking.rank_test import RankTest
 from .._reports.fit import Fit, Status
+from .._search.budget import default_cap
 from .._search.pieces import Pieces
 from .._search.search import Search
 from .._space import networks
@@ -70,7 +71,8 @@ def fit(
         raise ValueError("Several `starts` need finite bounds to be drawn from.")
     u = None if init is None or chart is None else chart.start
     if chart and optimizer is None and gradient is None and objective is None and not fresh_keys:
-        return _search(Search(ranker, chart, band), u, starts, steps)
+        cap = np.inf if starts or steps else default_cap(ranker, chart.size) - ranker.spent
+        return _search(Search(ranker, chart, band, budget=cap), u, starts, steps)
 
     from .._training import optimise  # importing optax is slow, and the main job does without it
 

@@ -16,7 +16,7 @@ from .._ranking.given import starting_point
 from .._ranking.rank_test import RankTest, chosen_statistic
 from .._reports.inference import Inference
 from .._reports.notes import write_notes
-from .._search.budget import affordable_size, allowance, default_cap
+from .._search.budget import affordable_size, allowance
 from .._search.dependence import find_dependence
 from .._search.fit_check import check_fit
 from .._search.intervals import find_intervals
@@ -88,7 +88,7 @@ def infer(
             list(quantities.values()),
             is_start=init is not None,
             forgive=True,
-            budget=(budget or default_cap(ranker, len(quantities))) - ranker.spent,
+            budget=budget,
         ) as pieces:
             intervals = dict(zip(quantities, find_intervals(pieces, len(quantities)), strict=True))
             fit = check_fit(pieces, stated_lags(simulate), may_simulate=budget is None)

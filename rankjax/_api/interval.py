@@ -5,7 +5,6 @@ from jaxtyping import PyTree
 from .._core.ranks import Band
 from .._ranking.given import starting_point
 from .._ranking.rank_test import RankTest
-from .._search.budget import default_cap
 from .._search.intervals import Interval, find_intervals
 from .._search.survey import survey
 from .._space.quantity import Of, Quantity
@@ -28,10 +27,5 @@ def interval(
     theta = starting_point(test, init)
     ranker = test.ranker(theta)
     is_start = init is not None
-    options = {
-        "is_start": is_start,
-        "forgive": True,
-        "budget": default_cap(ranker, 1) - ranker.spent,
-    }
-    with survey(ranker, theta, band, [Quantity(of)], **options) as pieces:
+    with survey(ranker, theta, band, [Quantity(of)], is_start=is_start, forgive=True) as pieces:
         return find_intervals(pieces, 1)[0]

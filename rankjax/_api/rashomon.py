@@ -12,6 +12,7 @@ from .._core.limits import check_count
 from .._core.ranks import Band
 from .._ranking.given import starting_point
 from .._ranking.rank_test import RankTest
+from .._search.budget import default_cap
 from .._search.cloud import outline, wander
 from .._search.survey import survey
 
@@ -41,10 +42,12 @@ def rashomon_set(
     band = Band.of(test.m, level)
     theta = starting_point(test, init)
     ranker = test.ranker(theta)
-    with survey(ranker, theta, band, is_start=init is not None) as pieces:
+    candidates = _CANDIDATES_PER_MEMBER * size
+    budget = default_cap(ranker, theta.size) + candidates * ranker.simulations_per_rank
+    with survey(ranker, theta, band, is_start=init is not None, budget=budget) as pieces:
         search = pieces.search
         outline(pieces, fill=True)
-        wander(search, _CANDIDATES_PER_MEMBER * size)
+        wander(search, candidates)
     accepted = search.accepted(0)
     if not accepted:
         raise ValueError("The test accepts no parameter: the model does not fit these data.")

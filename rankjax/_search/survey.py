@@ -12,7 +12,7 @@ from .._ranking.ranker import Ranker
 from .._space.chart import Chart
 from .._space.parameters import Parameters
 from .._space.quantity import Quantity
-from .budget import usual_simulations
+from .budget import default_cap, usual_simulations
 from .cloud import wander
 from .estimate import refine
 from .pieces import Pieces
@@ -60,14 +60,17 @@ def survey(
     *,
     is_start: bool,
     forgive: bool = False,
-    budget: float = np.inf,
+    budget: float | None = None,
 ) -> Iterator[Pieces]:
     """`theta` gives the shapes and, if `is_start`, a point to start from.
 
-    With `forgive`, misfit as large as the estimate's does not count against other points.
+    With `forgive`, misfit as large as the estimate's does not count against other points. The
+    `budget` counts what the statistic has spent on learning, and by default is the cap.
     """
     chart = Chart(theta, ranker.data.values, ranker.statistic.guided)
-    expected = min(usual_simulations(ranker, len(quantities) or chart.size), budget)
+    extents = len(quantities) or chart.size
+    budget = (budget or default_cap(ranker, extents)) - ranker.spent
+    expected = min(usual_simulations(ranker, extents), budget)
     # The search's matrices are tiny, and idle BLAS threads spin on the cores that XLA needs.
     threads = None if ranker.simulator.on_host else 1
     with metered(expected), threadpool_limits(threads, "blas"):
