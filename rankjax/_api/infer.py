@@ -68,7 +68,7 @@ def infer(
     began = time.perf_counter()
     if budget is not None:
         budget = check_count("budget", budget, 1)
-        # Nothing is simulated until the budget is known to be enough.
+        # Nothing is learned until the budget is known to be enough.
         statistic = chosen_statistic(statistic, simulate).with_allowance(0)
     with metered(budget or _FIRST_GUESS, most=budget or np.inf):
         test = RankTest(

@@ -36,8 +36,8 @@ _LONGEST_FIRST_STEP = 100.0
 _HEAD_START = 3.0
 # A difference that lasts this well is taken off whole, since a smooth simulator then has no noise.
 _WHOLLY_LASTING = 0.8
-# However long that makes it, a move must be so many times the noise in one block's mean. Noise would
-# otherwise pass for a move, and keep the step short.
+# However long that makes it, a move must be so many times the noise in one block's mean. Noise
+# would otherwise pass for a move, and keep the step short.
 _CLEAR_OF_NOISE = 2.5
 # In one round.
 _MOST_GROWTH = 40.0

@@ -4,6 +4,8 @@ It gets only a few replicates at a few thetas. Their values are ranked together,
 products below is about standard normal if the rows can be shuffled freely.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Float
 
@@ -28,6 +30,12 @@ _MOST_ROWS = 4096
 _MOST_COLUMNS = 64
 
 Scores = Float[np.ndarray, "kinds thetas replicates rows"]
+
+
+class Checked(NamedTuple):
+    simulations: int = 0
+    # The share of them that succeeded.
+    success: float = 1.0
 
 
 def _standardised(x: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -87,12 +95,12 @@ def _fault(x: Scores, labels: list[np.ndarray]) -> str | None:
     return None
 
 
-def check_independence(simulator: AbstractSimulator, layout: Layout, theta: Parameters) -> int:
-    """Raises where the simulations show otherwise. Returns how many it took."""
+def check_independence(simulator: AbstractSimulator, layout: Layout, theta: Parameters) -> Checked:
+    """Raises where the simulations show otherwise."""
     theta = theta.at(np.zeros(theta.size))
     n = layout.shape[0]
     if is_traced((simulator, layout, theta)) or n == 1:
-        return 0
+        return Checked()
     table = Table(simulator, layout, theta)
     count = int(np.clip(_ROWS // (_REPLICATES * n), _THETAS, _MOST_THETAS))
     for _ in range(_ROUNDS):
@@ -104,4 +112,4 @@ def check_independence(simulator: AbstractSimulator, layout: Layout, theta: Para
                     f"but the simulator's own output shows that {fault}. Leave `iid` out."
                 )
             break
-    return table.simulations
+    return Checked(table.simulations, (table.successes + 1) / (table.simulations + 1))

@@ -63,6 +63,7 @@ class Table:
         self.theta = theta
         self.rng = np.random.default_rng(int(keys.Stream.TABLE))
         self.simulations = 0
+        self.successes = 0
         self._bound: tuple[Callable | None, Callable] | None = None
 
     def scatter(self, count: int) -> Float[np.ndarray, "count p"]:
@@ -112,6 +113,7 @@ class Table:
                 parts += jax.device_get([self.simulator.run(call) for call in calls])
                 meter().count(int(np.sum(np.concatenate(batches) < len(xs))))
         values, usable = (np.concatenate(part)[: len(xs)] for part in zip(*parts, strict=True))
+        self.successes += int(usable.sum())
         return values, usable
 
     def _batches(self, count: int) -> Iterator[list[np.ndarray]]:

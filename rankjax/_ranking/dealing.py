@@ -26,10 +26,10 @@ _LEAST_SETS = 4
 _LEAST_ROWS = 60
 
 
-def pool_size(n: int, m: int, share: float = 1.0) -> int:
-    """The simulated data sets in the pool, at this share of the usual size."""
+def pool_size(n: int, m: int, success: float, share: float = 1.0) -> int:
+    """The simulations for a pool of this share of the usual size, if only some succeed."""
     usual = max(_USUAL_SETS, _USUAL_ROWS / n)
-    return min(math.ceil(max(share * usual, _LEAST_SETS, _LEAST_ROWS / n)), m)
+    return min(math.ceil(max(share * usual, _LEAST_SETS, _LEAST_ROWS / n) / success), m)
 
 
 def _shuffled(key: PRNGKeyArray, rows: Float[Array, "n *row"]) -> Float[Array, "n *row"]:

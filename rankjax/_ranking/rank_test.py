@@ -244,11 +244,13 @@ def _listed(ranker: Ranker | None) -> list[Ranker]:
 def _trace(test: RankTest, theta: Parameters, is_example: bool = False) -> Ranker:
     simulator, data = connect(test.simulate, test.table, theta, test.missing, is_example)
     statistic = test.statistic.traced(theta, data.layout)
-    pool = pool_size(len(test.table), test.m) if test.iid else 0
+    pool = pool_size(len(test.table), test.m, 1) if test.iid else 0
     ranker = Ranker(simulator, data, statistic, test.key, test.m, shapes_of(theta), pool)
     statistic.check(ranker.sizes)
     if test.iid:
-        return replace(ranker, checks=Uncompared(check_independence(simulator, data.layout, theta)))
+        checked = check_independence(simulator, data.layout, theta)
+        pool = pool_size(len(test.table), test.m, checked.success)
+        return replace(ranker, pool=pool, checks=Uncompared(checked))
     return ranker.informed(theta)
 
 

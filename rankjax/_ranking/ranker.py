@@ -11,6 +11,7 @@ from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 from .._core import compiled, devices, keys
 from .._core.trees import Uncompared, replace, take_apart
 from .._data.data_set import DataSet
+from .._learning.independence import Checked
 from .._simulators.base import AbstractSimulator
 from .._simulators.simulations import Seed, Simulations
 from .._space.parameters import Parameters
@@ -40,7 +41,7 @@ class Ranker(eqx.Module):
     example: Parameters = eqx.field(static=True)
     # With `iid`, the simulations that the m are dealt from; and those that checked the claim.
     pool: int = eqx.field(static=True, default=0)
-    checks: Uncompared[int] = eqx.field(static=True, default=Uncompared(0))
+    checks: Uncompared[Checked] = eqx.field(static=True, default=Uncompared(Checked()))
     kept: Draws | None = None
 
     def takes(self, theta: Parameters) -> bool:
@@ -58,7 +59,8 @@ class Ranker(eqx.Module):
     @property
     def spent(self) -> int:
         """The data sets that were simulated before any rank."""
-        return self.simulator.spent + self.checks.value + self.statistic.knowledge.simulations
+        checks = self.checks.value.simulations
+        return self.simulator.spent + checks + self.statistic.knowledge.simulations
 
     def place(self, theta: Parameters) -> devices.Devices:
         """Where the user put theta, the data or the simulator's arrays, if anywhere."""

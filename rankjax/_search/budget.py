@@ -78,7 +78,9 @@ def _sizes(
             if keep_m or ranker.pool
             else unit * max(1, round(share**_M_POWER * ranker.m / unit))
         )
-        pool = pool_size(ranker.sizes.n, m, share) if ranker.pool else 0
+        pool = (
+            pool_size(ranker.sizes.n, m, ranker.checks.value.success, share) if ranker.pool else 0
+        )
         kept = min(_PILOT_PER_SHARE * share, _KEPT_PILOT, full_pilot)
         size = Size(m, round(max(share * full_pilot, kept)), pool, share)
         yield size, usual_simulations(size.applied_to(ranker), intervals, share)

@@ -6,6 +6,7 @@ What a simulator changes by running, such as a count of its calls, is no part of
 """
 
 import pathlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -42,7 +43,7 @@ class Cache:
         simulate([0], lambda _, output, used_rng: first.append(Stored(output, used_rng)))
         self._forget_scratch()
         behaviour = (label, packed(*first[0])) if self._seeded else None
-        self._identity = digest(sorted(self._state.items()), behaviour)
+        self._identity = digest(sorted(self._state.items()), behaviour, sys.version_info[:2])
         return first[0]
 
     def run(self, labels: list[str], simulate: Simulate) -> list[Stored]:

@@ -40,6 +40,14 @@ def test_ranks_are_uniform(statistic):
         assert uniformity(rj.audit(rounded, theta, 5, key=1, **options).ranks, M) > FALSE_ALARM
 
 
+def test_the_pool_grows_where_most_simulations_fail():
+    bounds = {"loc": (-1, 1), "scale": 30.0, "failing": 0.95}
+    options = {"statistic": OFF_CENTRE, "m": 200, "iid": True, "repeats": 8000}
+    audit = rj.audit(rounded, {"loc": 0.0}, 30, bounds, key=1, **options)
+    # A pool of the usual 20 would be empty a third of the time.
+    assert audit.coverage == pytest.approx(0.95, abs=4 * audit.standard_error)
+
+
 @pytest.mark.parametrize("iid", [True, False])
 def test_sorted_data_are_shuffled(iid):
     """Without the shuffle, a statistic that reads the first row is caught."""

@@ -1,4 +1,5 @@
 import functools
+import importlib
 import os
 import pathlib
 import shutil
@@ -70,6 +71,68 @@ def test_a_changed_file_is_seen_by_the_first_simulation(tmp_path):
         path.write_text(text, encoding="utf-8")
         results.append(variables(reads, tmp_path))
     assert np.all(results[0][1:] != results[1][1:])
+
+
+def test_a_module_that_the_simulator_imports_is_seen(tmp_path, monkeypatch):
+    def simulate(rng, theta, n):
+        import cached_helper
+
+        return numpy_normal(rng, theta, n) + cached_helper.OFFSET
+
+    monkeypatch.syspath_prepend(tmp_path)
+    means = []
+    for offset in (0, 100):
+        (tmp_path / "cached_helper.py").write_text(f"OFFSET = {offset}", encoding="utf-8")
+        importlib.invalidate_caches()
+        means.append(variables(simulate, tmp_path, seeded=False)[1:].mean())
+        del sys.modules["cached_helper"]
+    assert means[0] < 5 and means[1] > 95
+
+
+def test_a_written_cell_does_not_hide_its_neighbour(tmp_path):
+    def make(offset):
+        settings = np.array([np.nan, offset])
+
+        def simulate(rng, theta, n):
+            settings[0] = theta["loc"]
+            return rng.normal(settings.sum(), 1, n)
+
+        return simulate
+
+    first, again, changed = (variables(make(x), tmp_path, seeded=False) for x in (0, 0, 100))
+    np.testing.assert_array_equal(first, again)
+    assert changed[1:].min() > 95
+
+
+class Node:
+    def __init__(self, weight, wraps=None):
+        self.weight = weight
+        self.neighbours = set()
+        if wraps:
+            functools.update_wrapper(self, wraps)
+
+
+def ring(weight):
+    nodes = [Node(x) for x in (weight, 5, 6)]
+    for node in nodes:
+        node.neighbours = set(nodes) - {node}
+    return {nodes[1]: "start"}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        ring,
+        lambda x: Node(x, wraps=counted),
+        lambda x: types.MappingProxyType({"a": x}),
+        lambda x: np.ma.array([1.0, 2.0], mask=[x, 0]),
+        lambda x: dict.fromkeys("ab" if x else "ba"),
+        lambda x: {"a", "b", x},
+    ],
+    ids=["cycle", "wrapper", "proxy", "mask", "order", "set"],
+)
+def test_a_fingerprint_follows_the_value(make):
+    assert fingerprint(make(0)) == fingerprint(make(0)) != fingerprint(make(1))
 
 
 def test_frames_labels_and_failures_are_stored(tmp_path):
