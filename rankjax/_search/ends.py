@@ -140,10 +140,10 @@ class _Side:
         if (step := self._backstop.step(best, climb.value(u))) is not None:
             u = step.u
             approximate = True
-        for start in self.pieces.untried():
+        for start in self.pieces.untried([self.target]):
             # Its piece is taken to be like the one that is known.
-            if climb.value(chart.snap(start + arm)) > climb.value(u):
-                u = chart.snap(start + arm)
+            if climb.value(chart.snap(start.u + arm)) > climb.value(u):
+                u = chart.snap(start.u + arm)
                 approximate = True
         end = self._at(u, approximate)
         if end.met_bound or chart.step.any():
@@ -152,7 +152,9 @@ class _Side:
 
     def _has_unseen_pieces(self, plan: Plan) -> bool:
         crowd = self.search.screen.crowd
-        if not (len(crowd) and (len(self.pieces.centres) > 1 or self.pieces.untried())):
+        if not (
+            len(crowd) and (len(self.pieces.centres) > 1 or self.pieces.untried([self.target]))
+        ):
             return False
         return bool(np.ptp(self.target.values(crowd)) > _SCATTERED * plan.arm)
 
@@ -232,7 +234,7 @@ def find_ends(
         _Side(pieces, side, attain) for target in targets for side in (target.negated(), target)
     ]
     _climb(pieces.search, sides)
-    while pieces.extend():
+    while pieces.extend([side.target for side in sides]):
         _climb(pieces.search, sides)
     ends = [side.end() for side in sides]
     return [

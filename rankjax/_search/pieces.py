@@ -11,10 +11,10 @@ import itertools
 import numpy as np
 
 from .estimate import is_stationary, merit, refine
-from .gauss_newton import refined
+from .gauss_newton import Start, refined
 from .probe import Probe
 from .screen import default_starts
-from .search import Search
+from .search import Search, Target
 
 # A fit p-value up to this is reported as misfit.
 MISFIT_LEVEL = 0.05
@@ -30,7 +30,7 @@ _SAME_PIECE = 1.5
 # A further start gets so many probes to show a piece, or with no guide so many for each parameter.
 _PROBES_PER_START = 5
 _UNGUIDED_PROBES = 20
-# So many starts may fail to.
+# Once so many starts have failed to, only those that fit better than most of them are kept.
 _MOST_FAILURES = 8
 # An optimum is trusted to be the best if so many descents reached it.
 _TRUSTED_VOTES = 3
@@ -45,10 +45,11 @@ class Pieces:
         self.search = search
         self.chart = search.chart
         self.optima: list[Probe] = []
-        self._starts: list[np.ndarray] = []
+        self._starts: list[Start] = []
         self._followed: list[np.ndarray] = []
         self._stop = len(search.probes) + probes
-        self._failures = 0
+        # The costs of the further starts that showed no piece.
+        self._failed: list[float] = []
         # Whether the search for the estimate was all that it wanted to be.
         self._is_thorough = True
 
@@ -82,12 +83,12 @@ class Pieces:
     def _twins(self, probe: Probe) -> list[Probe]:
         return [x for x in self.optima if self._are_near((x.u - probe.u)[None], [x, probe])]
 
-    def _new(self, starts: list[np.ndarray]) -> list[np.ndarray]:
+    def _new(self, starts: list[Start]) -> list[Start]:
         """Those that have not been followed, and lie in no known piece."""
-        starts = [u for u in starts if not any(u is other for other in self._followed)]
+        starts = [x for x in starts if not any(x.u is other for other in self._followed)]
         accepted = [probe for probe in self.optima if probe.accepted.any()]
         for known in accepted:
-            steps = np.reshape(starts, (-1, self.chart.size)) - known.u
+            steps = np.reshape([x.u for x in starts], (-1, self.chart.size)) - known.u
             starts = list(itertools.compress(starts, ~self._are_near(steps, accepted)))
         return starts
 
@@ -96,7 +97,7 @@ class Pieces:
 
     def _follow(self, start: np.ndarray | Probe) -> None:
         is_probe = isinstance(start, Probe)
-        if not self._new([start.u if is_probe else start]):
+        if not self._new([Start(start.u if is_probe else start, 0)]):
             return
         if not (
             is_probe or self._probes_left() >= 1 or (self.search.affords() and not self.optima)
@@ -121,11 +122,6 @@ class Pieces:
         sees_misfit = self.search.guided and self.search.ranker.m > 1 / MISFIT_LEVEL
         return probe.accepted[0] and (probe.verdict.fit_p_value > MISFIT_LEVEL or not sees_misfit)
 
-    def _follow_until_fit(self, starts: list[np.ndarray], every: bool) -> None:
-        for u in starts:
-            if every or not self._fits():
-                self._follow(u)
-
     def find(self, init: np.ndarray | None, starts: int | None = None, *, all_pieces: bool) -> None:
         """A number of `starts` are all followed. Without `all_pieces`, it stops at a fit."""
         search = self.search
@@ -140,8 +136,10 @@ class Pieces:
             if search.sketcher.learned.network is not None:
                 advice = (search.probes or [search.probe(self.chart.middle)])[0].advice
                 assert advice is not None
-                self._starts = list(advice.peaks())
-                self._follow_until_fit(self._starts, bool(others))
+                self._starts = [Start(u, np.inf) for u in advice.peaks()]
+                for start in self._starts:
+                    if others or not self._fits():
+                        self._follow(start.u)
             # Every piece lies where the network believes that it may.
             if self.chart.closed.any() and not (self._starts and self._fits()):
                 self._screen(others)
@@ -174,7 +172,7 @@ class Pieces:
                 self._is_thorough &= bool(screen.found) and screen.found[0].votes >= _TRUSTED_VOTES
                 if done >= _SCREENS:
                     break
-        self._starts += [*(start.u for start in screen.plausible), *screen.unfollowed]
+        self._starts += [*screen.plausible, *(Start(u, np.inf) for u in screen.unfollowed)]
         scattered = 2 * default_starts(self.chart.size)
         if not self._is_accepted() and self._probes_left() > 2 * scattered:
             # The statistic may see what the sketch cannot.
@@ -201,32 +199,44 @@ class Pieces:
             order = np.lexsort([merits, costs > rival, ~accepted])
         self.optima = [self.optima[index] for index in order]
 
-    def untried(self) -> list[np.ndarray]:
-        """The starts that may lead beyond the accepted points, the furthest out first."""
-        search = self.search
-        self._starts = self._new(self._starts)
-        if not self._starts or self._failures >= _MOST_FAILURES:
-            return []
-        accepted = np.array([self.estimate.u, *(x.u for x in search.probes if x.accepted.any())])
-        radii = np.linalg.norm(search.frame(self.estimate, 0), axis=1)
-        # A piece may be as large as the estimate's, and no end lies beyond the bounds.
-        starts = np.array(self._starts)
-        lows, highs = (self.chart.snap(starts + sign * radii / 2) for sign in (-1, 1))
-        outside = np.maximum(accepted.min(0) - lows, highs - accepted.max(0))
-        outside = np.max(outside / radii, axis=1)
-        return [self._starts[index] for index in np.argsort(-outside) if outside[index] > 0]
+    def _reach(self, starts: np.ndarray, target: Target) -> np.ndarray:
+        """How far past the accepted values a piece at each start would go, in the region's radii.
 
-    def extend(self) -> bool:
+        It may be as large as the estimate's, but no end lies beyond the bounds.
+        """
+        search = self.search
+        frame = search.frame(self.estimate, 0)
+        rise = target.gradient(self.estimate.u) @ frame
+        extent = np.linalg.norm(rise) or 1.0
+        accepted = np.array([x.u for x in [self.estimate, *search.accepted(target.row)]])
+        tips = target.values(self.chart.snap(starts + frame @ rise / (2 * extent)))
+        return (tips - np.nanmax(target.values(accepted))) / extent
+
+    def untried(self, targets: list[Target]) -> list[Start]:
+        """The starts that may lead to a greater value of some target, the furthest out first."""
+        self._starts = self._new(self._starts)
+        if len(self._failed) >= _MOST_FAILURES:
+            usual = np.quantile(self._failed, 0.5, method="lower")
+            self._starts = [start for start in self._starts if start.cost < usual]
+        if not self._starts:
+            return []
+        us = np.array([start.u for start in self._starts])
+        reaches = np.fmax.reduce([self._reach(us, target) for target in targets])
+        return [self._starts[index] for index in np.argsort(-reaches) if reaches[index] > 0]
+
+    def extend(self, targets: list[Target]) -> bool:
         """Follows further starts. Returns whether that has shown a new piece."""
         search = self.search
         count = len(self.centres)
-        while (untried := self.untried()) and search.affords():
-            self._followed.append(untried[0])
-            found = search.probe(untried[0])
+        while (untried := self.untried(targets)) and search.affords():
+            start = untried[0]
+            self._followed.append(start.u)
+            found = search.probe(start.u)
             if not found.accepted[0]:
                 limit = _PROBES_PER_START if search.guided else _UNGUIDED_PROBES * self.chart.size
                 found = refine(search, found, min(limit, search.probes_left))
-                self._failures += bool(self._twins(found)) or not found.accepted.any()
+                if self._twins(found) or not found.accepted.any():
+                    self._failed.append(start.cost)
             if np.isfinite(merit(found)) and not self._twins(found):
                 self.optima.append(found)
         return len(self.centres) > count

@@ -78,9 +78,10 @@ def test_no_successes_leave_room_for_a_small_chance():
 
 
 @pytest.mark.slow
-def test_a_flat_optimum_hides_no_piece():
-    low, high = AWKWARD["aliased"].infer(1001).intervals["frequency"]
-    assert low < 0.75 and high > 13.25
+def test_poor_optima_hide_no_piece():
+    for seed in (16, 87, 1001):
+        low, high = AWKWARD["aliased"].infer(seed).intervals["frequency"]
+        assert low < 0.75 and high > 13.25
 
 
 def test_a_small_region_in_huge_bounds():
