@@ -1,14 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
-WORKERS ?= 2
-PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadfile
+PYTEST = $(BIN)/pytest -n 2 --dist loadfile
 # What `make test-slow` adds. flax.nnx does not import on the newest JAX, so it can be left out.
 SLOW_EXTRAS ?= notebooks,flax
 
-.PHONY: setup demo test test-slow lint benchmarks
-
-setup: $(VENV)/.lint $(VENV)/.test $(VENV)/.$(SLOW_EXTRAS)
+.PHONY: demo test test-slow lint benchmarks
 
 demo: $(VENV)/.base
 	$(BIN)/python -m rankjax

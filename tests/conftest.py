@@ -1,19 +1,18 @@
+import os
+
 import jax
 import matplotlib
 import pytest
 from hypothesis import settings
 from matplotlib import pyplot
 
-from tests import compiling
-
+# Compiling is most of the tests' time. These are the options that the searches' own loops use.
+if jax.__version_info__ < (0, 11):
+    QUICK = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
+    os.environ["XLA_FLAGS"] = f"{QUICK} {os.environ.get('XLA_FLAGS', '')}"
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=8, database=None)
 settings.load_profile("seeded")
-
-
-@pytest.fixture(autouse=True)
-def _optimise_only_heavy_tests(request):
-    compiling.optimise(request.node.get_closest_marker("heavy") is not None)
 
 
 @pytest.fixture(autouse=True)

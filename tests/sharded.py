@@ -11,8 +11,6 @@ import numpy as np
 import optax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from tests import compiling
-
 DATA = np.random.default_rng(0).normal(size=30)
 BOUNDS = {"ar": (-0.9, 0.9), "scale": (0.1, 9)}
 THETA = {"ar": 0.2, "scale": 0.9}
@@ -119,6 +117,5 @@ if __name__ == "__main__":
             cluster_detection_method="deactivate",
             coordinator_bind_address=address,
         )
-    compiling.optimise(False)
     job = {"ranks": ranks, "verbs": verbs, "placements": placements}[sys.argv[1]]
     print(json.dumps(job() | {"devices": jax.device_count()}))

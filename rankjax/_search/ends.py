@@ -135,7 +135,10 @@ class _Side:
         arm = u - min(middles, key=lambda middle: np.abs((u - middle) / chart.span).max())
         if self._has_unseen_pieces(climb.plan):
             return self._at_bound()
-        u = max(u, chart.snap(u + _OUTWARD * arm), key=climb.value)
+        padded = chart.snap(u + _OUTWARD * arm)
+        # A bound may turn that step off a ridge, and so add far more to a combination.
+        most = 2 * _OUTWARD * abs(self.target.gradient(u) @ arm)
+        u = padded if 0 < climb.value(padded) - climb.value(u) <= most else u
         u = max([u, *beyond], key=climb.value) if is_open else u
         if (step := self._backstop.step(best, climb.value(u))) is not None:
             u = step.u

@@ -21,7 +21,6 @@ def test_the_check_catches_intervals_that_are_too_short():
     assert covers(0.86, 0.95) and not covers(0.81, 0.95)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(
     "scale", [2.0, pytest.param(0.01, marks=pytest.mark.slow)], ids=["inside", "on a bound"]
 )

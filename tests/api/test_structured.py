@@ -101,11 +101,7 @@ def test_a_wrapped_autoregression_keeps_its_sign():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "statistic"),
-    [
-        ("groups", None),
-        ("logistic-10", None),
-        pytest.param("garch", rj.SimulatedScore(lags=1), marks=pytest.mark.heavy),
-    ],
+    [("groups", None), ("logistic-10", None), ("garch", rj.SimulatedScore(lags=1))],
     ids=["groups", "logistic", "garch"],
 )
 def test_widths_are_near_the_likelihoods(name, statistic):

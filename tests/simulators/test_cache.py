@@ -156,9 +156,7 @@ SCRIPT = f"""
 import os, sys
 import numpy as np
 import rankjax as rj
-from tests import compiling
 
-compiling.optimise(False)
 calls = []
 
 def simulate(rng, theta, n):

@@ -50,9 +50,7 @@ STATISTICS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[pytest.mark.heavy] * ("score" not in x)) for x in STATISTICS]
-)
+@pytest.mark.parametrize("name", STATISTICS)
 def test_ranks_are_uniform(name):
     repeats = SCORE_REPEATS if name.startswith("simulated") or name == "score" else REPEATS
     for scale, step in [(1.0, 0.0), (0.4, 1.0)]:
@@ -174,7 +172,6 @@ def test_what_is_learned_keeps_ranks_uniform(simulate, part):
     assert all(uniformity(ranks, M) > FALSE_ALARM for ranks in rows)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("missing", ["ignore", "simulated"])
 def test_mmd_is_uniform_with_holes_and_context(missing):
     (ranks,) = ranks_as_infer_sees_them(rj.MMD(), missing, CONTEXT, REPEATS)
