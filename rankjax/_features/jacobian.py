@@ -56,8 +56,8 @@ class Stride(NamedTuple):
     shortest: float = 1.0
     # How many ways each data set steps. With 2 it is its own pair, which suits noisy differences.
     ways: int = 1
-    # Features that may stand still and then jump, as the greatest of some counts does. A jump on one
-    # side would pass for a steep slope, so they get the harmonic mean of the two sides' slopes.
+    # Features that may stand still and then jump, as the greatest count does. A jump on one side
+    # would pass for a steep slope, so they get the harmonic mean of the two sides' slopes.
     jumpy: range = range(0)
 
 

@@ -25,7 +25,7 @@ from .jacobian import LEAST_PILOT, Stride, jacobian, simulations_needed
 from .plans import AbstractPlan, Adapted, unless_failed
 from .scales import drawn_in
 from .series import MOST_SEPARATE_COLUMNS, OwnFit, own_fit
-from .standardising import Standardiser
+from .standardising import LEAST_VARIANCE, Standardiser
 from .structure import Cells, Structure, filled, seen_mean
 from .whitening import RowWhitening
 
@@ -34,8 +34,8 @@ _PILOT_CELLS = 8_000
 _LEAST_PILOT = 16
 _MOST_PILOT = 48
 _DISCRETE_FACTOR = 2
-# A pilot that a budget has cut cannot tell how theta moves many features. A curve's residuals then
-# give only their first partial correlations.
+# The least pilot cannot tell how theta moves many features, and nor can one that a budget has cut.
+# A curve's residuals then give only their first partial correlations.
 _SHORT_PATTERN = 1
 # The centres and scales come from this many times as many data sets, which cost one run each.
 _CENTRE_FACTOR = 4
@@ -66,6 +66,9 @@ class Reading(NamedTuple):
     own_fit: OwnFit | None
     # The cells less their centres at theta, if each has its own.
     residuals: Cells | None
+    # For a series with such centres: its distance from them, on the scale of a deviance. The
+    # features are in units of the series' own noise, and can miss a curve of twice the size.
+    remoteness: Float[Array, ""] | None
 
 
 class Scaling(NamedTuple):
@@ -92,7 +95,7 @@ class StructuredFeatures(eqx.Module):
         structure = self.structure
         cells = structure.arrange(data_set)
         parts = []
-        fit = residuals = None
+        fit = residuals = remoteness = None
         if self.standardiser is None or self.cell_features is None:
             fit = own_fit(cells, structure)
             parts += [(fit.level - self.level) / fit.error, jnp.log(fit.spread), fit.pattern]
@@ -104,11 +107,13 @@ class StructuredFeatures(eqx.Module):
             if structure.lags:
                 left = own_fit(standardised - step.fitted, structure)
                 parts += [jnp.log(left.spread), left.pattern[: self.pattern_size]]
+                shares = jnp.sum(residuals**2, 1) / jnp.sum(self.standardiser.scale**2, 1)
+                remoteness = structure.rows * jnp.sum(jnp.log(shares + LEAST_VARIANCE))
         if structure.constants.size:
             parts.append(jnp.log1p(structure.strays(data_set) / _STRAY_UNIT)[None])
         features = jnp.concatenate(parts)
         features = features if self.scaling is None else self.scaling(features)
-        return Reading(features, cells, fit, residuals)
+        return Reading(features, cells, fit, residuals, remoteness)
 
     def __call__(self, data_set: Array) -> Float[Array, " k"]:
         return self.read(data_set).features

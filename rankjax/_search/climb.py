@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .probe import Probe
+from .probe import Probe, Request
 from .ridge import Ridge, trace_ridge
 from .search import WIDEST_REACH, Search, Target
 from .surrogate import Neighbourhood, Surrogate
@@ -87,7 +87,7 @@ class Climb:
         return self.search.frame(self.centre, self.target.row, self._reach)
 
     def _extent(self, frame: np.ndarray) -> float:
-        return float(np.linalg.norm(self.target.gradient(self.centre.u) @ frame))
+        return self.target.rise(self.centre.u, frame)[1]
 
     def _recentre(self) -> Neighbourhood:
         """Moves to the probe nearby that is likely closest to the end, and on from there."""
@@ -161,8 +161,11 @@ class Climb:
         end = int(hopeful[np.argmax(ridge.values[hopeful])]) if len(hopeful) else None
         return Plan(self.centre, ridge, end, ridge.us[np.argmax(gains)], doubt, arm)
 
-    def learn(self, probe: Probe) -> None:
-        """From the probe that it planned."""
+    def request(self, u: np.ndarray) -> Request:
+        assert self.plan is not None
+        return Request(u, self.plan.doubt, self._learn)
+
+    def _learn(self, probe: Probe) -> None:
         assert self.plan is not None
         row = self.target.row
         value = self.value(probe.u)

@@ -28,6 +28,7 @@ _FAR = 0.5
 _MOST_REPEATS = 4
 # In those radii, how far away a plane is still worth a probe.
 _REACH = 3.0
+# The planes curve on the chart, so a step to one goes this much further, and is brought back.
 _OVERSHOOT = 1.5
 # A constraint counts as parallel to those that are held if this little of it is left.
 _PARALLEL = 1e-6
@@ -86,7 +87,6 @@ class Edges:
         """The nearest point on each plane that is within reach of u, and that u is not on."""
         (beyond,), (normals,) = self._beyond(u[None], frame)
         near = (beyond < -_NEAR) & (beyond > -_REACH)
-        # The planes curve on the chart, so the step goes past them and is brought back.
         us = u - _OVERSHOOT * (beyond[:, None] * normals)[near] @ frame.T
         return self.project(us, frame) if near.any() else us
 

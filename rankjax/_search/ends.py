@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.terminal import meter
-from .backstop import Backstop, Step
+from .backstop import Backstop
 from .climb import Climb, Plan
 from .pieces import Pieces
-from .probe import Probe
+from .probe import Probe, Request
 from .search import WIDEST_REACH, Search, Target
 from .surrogate import Neighbourhood
 
@@ -23,6 +23,8 @@ _OUTWARD = 0.012
 # An unsettled end rests on the Jacobian. If the probes bear out less than this share of its slope,
 # the end moves past a rejected probe, or else to the bound.
 _LEAST_STEEPNESS = 0.2
+# Another end's probe will do if it is this share of the region's radius past all that is accepted.
+_WELL_BEYOND = 0.5
 # Optima whose values span so many of the region's radii lie in separate pieces.
 _SCATTERED = 10
 # With no budget, the search still ends after so many rounds.
@@ -89,7 +91,7 @@ class _Side:
         values = np.nan_to_num(values, nan=-np.inf, posinf=np.inf)
         return accepted[np.argmax(values)], float(values.max())
 
-    def unsettled(self, afresh: bool) -> list[tuple[Climb | Backstop, Plan | Step]]:
+    def unsettled(self, afresh: bool) -> list[Request]:
         """Those that were settled are planned again only `afresh`."""
         centres = self.pieces.centres
         self.climbs += [self._climb(centre, centre) for centre in centres[self._started :]]
@@ -104,26 +106,55 @@ class _Side:
             self.climbs[-1].update(known)
         # Climbs that have met go on as one.
         self.climbs = list({climb.centre: climb for climb in self.climbs[::-1]}.values())[::-1]
-        plans = [(x, x.plan) for x in self.climbs if x.plan is not None and x.plan.doubt > 1]
-        if plans or best is None:
-            return [*plans]
+        if (plans := self._unsettled_plans) or best is None:
+            return [climb.request(plan.u) for climb, plan in plans]
         end = max(known, *(climb.value(self._tip(climb, best)) for climb in self.climbs))
         step = self._backstop.step(best, end)
-        return [] if step is None else [(self._backstop, step)]
+        return [] if step is None else [step]
 
     @staticmethod
     def _falls_short(climb: Climb, known: float) -> bool:
         return climb.plan is not None and climb.value(climb.centre.u) + climb.plan.arm < known
 
+    def _rejected_beyond(self, known: float) -> list[np.ndarray]:
+        """Other ends' probes lie off this ridge, so they count only if they are well beyond."""
+        value = self.climbs[0].value
+        own = [x.u for climb in self.climbs for x in climb.rejected if value(x.u) > known]
+        far = known + _WELL_BEYOND * max(x.plan.arm for x in self.climbs if x.plan is not None)
+        rejected = [x.u for x in self.search.probes if not x.accepted[self.target.row]]
+        return own or [u for u in rejected if value(u) > far]
+
+    @property
+    def _unsettled_plans(self) -> list[tuple[Climb, Plan]]:
+        return [(x, x.plan) for x in self.climbs if x.plan is not None and x.plan.doubt > 1]
+
+    @property
+    def _open_plans(self) -> list[tuple[Climb, Plan]]:
+        """Those that are unsettled, and whose surrogate cannot be trusted to place the end."""
+        plans = self._unsettled_plans
+        if plans and _steepness(self.pieces, self.target.row) < _LEAST_STEEPNESS:
+            return plans
+        return [(climb, plan) for climb, plan in plans if plan.is_open]
+
+    def bracket(self) -> Request | None:
+        """A probe far enough out to be rejected, if only that can keep the end from the bound."""
+        plans = self._open_plans
+        best, known = self._best()
+        if best is None or not plans or self._rejected_beyond(known):
+            return None
+        climb, plan = max(plans, key=lambda pair: pair[1].ridge.values[-1])
+        # The Jacobian may be noise, so the step is at least as long as the way that has been come.
+        steps = plan.ridge.us[-1] - plan.centre.u, best.u - climb.origin.u
+        us = self.search.edges.project(best.u + np.array(steps), self.search.frame(best, 0))
+        return climb.request(max(us, key=climb.value))
+
     def end(self) -> End | None:
         """`None` if the test accepts nothing."""
         chart = self.search.chart
         best, known = self._best()
-        plans = [climb.plan for climb in self.climbs if climb.plan is not None]
-        approximate = any(plan.doubt > 1 for plan in plans)
-        is_open = any(plan.doubt > 1 and plan.is_open for plan in plans)
-        is_open |= approximate and _steepness(self.pieces, self.target.row) < _LEAST_STEEPNESS
-        beyond = [x.u for c in self.climbs for x in c.rejected if c.value(x.u) > known]
+        approximate = bool(self._unsettled_plans)
+        is_open = bool(self._open_plans)
+        beyond = self._rejected_beyond(known)
         if not self.pieces.is_trusted or (is_open and not beyond) or (best is None and approximate):
             return self._at_bound()
         if best is None:
@@ -214,16 +245,24 @@ def _climb(search: Search, sides: list[_Side]) -> None:
     """Until every end is settled, even in view of the others' probes."""
     afresh = False
     for _ in range(_MOST_ROUNDS):
-        wanted = [pair for side in sides for pair in side.unsettled(afresh)]
+        wanted = [request for side in sides for request in side.unsettled(afresh)]
         if afresh and not (wanted and search.affords()):
             return
         afresh = not (wanted and search.affords())
         meter().expect(_USUAL_PROBES * len(wanted) * search.cost)
-        wanted.sort(key=lambda pair: -pair[1].doubt)
-        wanted = wanted[: int(min(len(wanted), search.probes_left))]
-        probes = search.probe_all([plan.u for _, plan in wanted])
-        for (climb, _), probe in zip(wanted, probes, strict=True):
-            climb.learn(probe)
+        wanted.sort(key=lambda request: -request.doubt)
+        spare = search.probes_left
+        if 0 < spare < len(wanted) + len(sides):
+            brackets = [request for side in sides if (request := side.bracket())]
+            spare -= len(brackets)
+            if spare < 1:
+                # One at a time, since a probe may close several ends.
+                wanted = brackets[:1]
+                spare = 1
+        wanted = wanted[: int(min(len(wanted), spare))]
+        probes = search.probe_all([request.u for request in wanted])
+        for request, probe in zip(wanted, probes, strict=True):
+            request.learn(probe)
 
 
 def find_ends(

@@ -11,6 +11,8 @@ from .search import Search
 _TOLERANCE = 0.08
 # Or when one that is below this many gains nothing: the score is then mostly noise.
 _NOISY_TOLERANCE = 0.3
+# If a budget allows only so many steps, any that gains nothing is the last: the ends need the rest.
+_FEW_PROBES = 4
 _SCORING_STEPS = 40
 _SETBACKS = 4
 # After a setback a step is shorter by this factor, and after a success longer.
@@ -72,7 +74,8 @@ def _score(search: Search, probe: Probe, probes: float) -> Probe:
         move = slopes @ (u - probe.u)
         left = np.linalg.norm(move) / (length * np.sqrt(len(u)))
         tolerance = _NOISY_TOLERANCE if length < 1 and probe.accepted[0] else _TOLERANCE
-        if left < tolerance or setbacks > _SETBACKS or not search.affords():
+        is_settled = length < 1 and probe.accepted[0] and probes <= _FEW_PROBES
+        if left < tolerance or is_settled or setbacks > _SETBACKS or not search.affords():
             break
         trial = search.probe(u)
         if _is_better(trial, probe):

@@ -70,7 +70,7 @@ class Pieces:
     @property
     def is_trusted(self) -> bool:
         """If not, a budget cut the search short, and the region may lie anywhere."""
-        return self._is_thorough or bool(self.estimate.verdict.accepted[0])
+        return self._is_thorough or any(x.verdict.accepted[0] for x in self.search.probes)
 
     def _are_near(self, steps: np.ndarray, probes: list[Probe]) -> np.ndarray:
         """Whether each step is short by the outlines of all the probes, since a flat one would
@@ -83,21 +83,21 @@ class Pieces:
     def _twins(self, probe: Probe) -> list[Probe]:
         return [x for x in self.optima if self._are_near((x.u - probe.u)[None], [x, probe])]
 
-    def _new(self, starts: list[Start]) -> list[Start]:
-        """Those that have not been followed, and lie in no known piece."""
-        starts = [x for x in starts if not any(x.u is other for other in self._followed)]
+    def _are_new(self, starts: list[np.ndarray]) -> np.ndarray:
+        """Whether each start has not been followed, and lies in no known piece."""
+        are_new = np.array([not any(u is x for x in self._followed) for u in starts], bool)
+        us = np.reshape(starts, (-1, self.chart.size))
         accepted = [probe for probe in self.optima if probe.accepted.any()]
         for known in accepted:
-            steps = np.reshape([x.u for x in starts], (-1, self.chart.size)) - known.u
-            starts = list(itertools.compress(starts, ~self._are_near(steps, accepted)))
-        return starts
+            are_new &= ~self._are_near(us - known.u, accepted)
+        return are_new
 
     def _probes_left(self) -> float:
         return min(self._stop - len(self.search.probes), self.search.probes_left)
 
     def _follow(self, start: np.ndarray | Probe) -> None:
         is_probe = isinstance(start, Probe)
-        if not self._new([Start(start.u if is_probe else start, 0)]):
+        if not self._are_new([start.u if is_probe else start])[0]:
             return
         if not (
             is_probe or self._probes_left() >= 1 or (self.search.affords() and not self.optima)
@@ -199,29 +199,29 @@ class Pieces:
             order = np.lexsort([merits, costs > rival, ~accepted])
         self.optima = [self.optima[index] for index in order]
 
-    def _reach(self, starts: np.ndarray, target: Target) -> np.ndarray:
+    def _reach(self, starts: np.ndarray, target: Target, frame: np.ndarray) -> np.ndarray:
         """How far past the accepted values a piece at each start would go, in the region's radii.
 
         It may be as large as the estimate's, but no end lies beyond the bounds.
         """
         search = self.search
-        frame = search.frame(self.estimate, 0)
-        rise = target.gradient(self.estimate.u) @ frame
-        extent = np.linalg.norm(rise) or 1.0
+        forward, extent = target.rise(self.estimate.u, frame)
         accepted = np.array([x.u for x in [self.estimate, *search.accepted(target.row)]])
-        tips = target.values(self.chart.snap(starts + frame @ rise / (2 * extent)))
-        return (tips - np.nanmax(target.values(accepted))) / extent
+        tips = target.values(self.chart.snap(starts + frame @ forward / 2))
+        return (tips - np.nanmax(target.values(accepted))) / (extent or 1)
 
     def untried(self, targets: list[Target]) -> list[Start]:
         """The starts that may lead to a greater value of some target, the furthest out first."""
-        self._starts = self._new(self._starts)
+        are_new = self._are_new([start.u for start in self._starts])
+        self._starts = list(itertools.compress(self._starts, are_new))
         if len(self._failed) >= _MOST_FAILURES:
             usual = np.quantile(self._failed, 0.5, method="lower")
             self._starts = [start for start in self._starts if start.cost < usual]
         if not self._starts:
             return []
         us = np.array([start.u for start in self._starts])
-        reaches = np.fmax.reduce([self._reach(us, target) for target in targets])
+        frame = self.search.frame(self.estimate, 0)
+        reaches = np.fmax.reduce([self._reach(us, target, frame) for target in targets])
         return [self._starts[index] for index in np.argsort(-reaches) if reaches[index] > 0]
 
     def extend(self, targets: list[Target]) -> bool:
@@ -232,11 +232,13 @@ class Pieces:
             start = untried[0]
             self._followed.append(start.u)
             found = search.probe(start.u)
-            if not found.accepted[0]:
+            is_followed = not found.accepted[0]
+            if is_followed:
                 limit = _PROBES_PER_START if search.guided else _UNGUIDED_PROBES * self.chart.size
                 found = refine(search, found, min(limit, search.probes_left))
-                if self._twins(found) or not found.accepted.any():
-                    self._failed.append(start.cost)
-            if np.isfinite(merit(found)) and not self._twins(found):
+            is_known = bool(self._twins(found))
+            if is_followed and (is_known or not found.accepted.any()):
+                self._failed.append(start.cost)
+            if np.isfinite(merit(found)) and not is_known:
                 self.optima.append(found)
         return len(self.centres) > count

@@ -1,5 +1,6 @@
 """A probe: one exact test at one theta, aimed at every quantity at once."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -82,6 +83,14 @@ class Forgiven(NamedTuple):
     misfit: float = 0.0
     outdone: float = 0.0
     deviance: float = 0.0
+
+
+class Request(NamedTuple):
+    """A probe that the search for an end wants. Those with more doubt go first."""
+
+    u: np.ndarray
+    doubt: float
+    learn: Callable[["Probe"], None]
 
 
 class Probe:

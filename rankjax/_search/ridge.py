@@ -67,9 +67,7 @@ def trace_ridge(
 ) -> Ridge:
     rng = search.rng
     size = search.chart.size
-    rise = target.gradient(centre.u) @ frame
-    extent = np.linalg.norm(rise) or 1.0
-    forward = rise / extent
+    forward, extent = target.rise(centre.u, frame)
     sideways = np.eye(size) - np.outer(forward, forward)
 
     def heights(us: np.ndarray) -> np.ndarray:
@@ -86,7 +84,7 @@ def trace_ridge(
         hopeful = means - np.repeat(optimism, points.shape[1]) * errors
         with np.errstate(invalid="ignore"):
             gains = heights(search.chart.snap(us)).reshape(points.shape[:2])
-            gains = np.clip(np.nan_to_num((gains - gains[:, :1]) / extent), -1, 1)
+            gains = np.clip(np.nan_to_num((gains - gains[:, :1]) / (extent or 1)), -1, 1)
         return (hopeful * np.abs(hopeful)).reshape(-1, *points.shape[:2]) - 2 * gains
 
     def wide_steps() -> np.ndarray:

@@ -110,7 +110,8 @@ class Screen:
     def crowd(self) -> np.ndarray:
         """The plausible optima, if they are so many that a screen cut short has missed others."""
         us = np.array([start.u for start in self.plausible])
-        is_crowd = len(us) >= _CROWD and self.is_cut_short and self.chart.size <= _DENSE_PARAMETERS
+        is_thin = self.is_cut_short or len(self._points) < _DENSE_POINTS
+        is_crowd = len(us) >= _CROWD and is_thin and self.chart.size <= _DENSE_PARAMETERS
         return us if is_crowd else self._points[:0]
 
     @property

@@ -41,6 +41,12 @@ class Target(NamedTuple):
     def negated(self) -> "Target":
         return Target(self.row, lambda us: -self.values(us), lambda u: -self.gradient(u))
 
+    def rise(self, u: np.ndarray, frame: np.ndarray) -> tuple[np.ndarray, float]:
+        """The frame's unit vector along which it rises fastest, and how far one radius takes it."""
+        rise = self.gradient(u) @ frame
+        extent = float(np.linalg.norm(rise))
+        return rise / (extent or 1), extent
+
 
 class Search:
     """Its users ask what it `affords` before they probe."""

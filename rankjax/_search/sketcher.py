@@ -23,6 +23,7 @@ _CURVE_SETS = 12
 # One search for starts may take this share of a budget, and no more than so many tests would.
 SCREEN_SHARE = 0.2
 _MOST_TESTS = 20
+# A test with no guide usually has a small m, and cannot lead a poor start home.
 _MOST_UNGUIDED_TESTS = 100
 # A sketch for each parameter takes at most this share of that.
 _SKETCH_SHARE = 1 / 400

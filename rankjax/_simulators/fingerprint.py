@@ -41,6 +41,9 @@ _LIBRARIES = tuple(
         site.getusersitepackages(),
     )
 )
+# rankjax's own version is left out, so that a cache outlives an upgrade. Users' own modules are
+# often called `test`.
+_KNOWN_BY_NAME = frozenset({"rankjax", *sys.stdlib_module_names} - {"test"})
 # Bookkeeping in a class or a module, which says nothing of what it computes.
 _UNREAD = frozenset(
     [
@@ -89,8 +92,7 @@ def _library(module_name: str | None) -> str | None:
     package = sys.modules.get((module_name or "").partition(".")[0])
     if package is None or package.__name__ == "__main__":
         return None
-    # rankjax's own version is left out, so that a cache outlives an upgrade.
-    if package.__name__ in {"rankjax", *sys.stdlib_module_names} - {"test"}:
+    if package.__name__ in _KNOWN_BY_NAME:
         return module_name
     if not _is_installed(vars(package).get("__file__")):
         return None
@@ -130,7 +132,7 @@ def _imported(statement: Import, namespace: dict[str, Any]) -> Any:
     package = name.partition(".")[0]
     if not level and package != "__main__":
         spec = importlib.util.find_spec(package)
-        if package in sys.stdlib_module_names or package == "rankjax" or spec is None:
+        if package in _KNOWN_BY_NAME or spec is None:
             return name
         if _is_installed(spec.origin):
             return name, _source(spec.origin)

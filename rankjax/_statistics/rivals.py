@@ -2,7 +2,8 @@
 
 A score has false roots, and little power where theta's simulations vary wildly. What was learned
 over the bounds supplies what a likelihood ratio would: for a curve, the stored curves; for a
-series, the network.
+series, the network. Where a budget or open bounds leave a trending series with no network, the
+rival is any curve that would fit it as closely as theta's own series fit theirs.
 """
 
 from typing import NamedTuple
@@ -49,6 +50,8 @@ class Rivals(NamedTuple):
         if learned.network is not None and learned.structure is not None:
             fit = reading.own_fit or own_fit(reading.cells, learned.structure)
             belief = learned.network(Reader(learned.structure).inputs(reading.cells, fit))
+        elif reading.remoteness is not None:
+            gain = reading.remoteness
         return cls(gain, belief)
 
     def excess(self, usable: Bool[Array, " m"]) -> Float[Array, " m"]:
