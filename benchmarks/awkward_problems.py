@@ -58,6 +58,12 @@ def loadings(key, t, n):
     return jnp.column_stack([x, y, t["a"] * x + t["b"] * y + rest * noise])
 
 
+def seam(key, t, n):
+    """Angles, whose region is cut in two where the circle's ends meet."""
+    angles = t["direction"] + t["spread"] * jax.random.normal(key, (n,))
+    return jnp.mod(angles + jnp.pi, 2 * jnp.pi) - jnp.pi
+
+
 def _problem(simulate, n, **parameters):
     truth, bounds = ({name: x[i] for name, x in parameters.items()} for i in (0, 1))
     return Problem(simulate, truth, bounds, n)
@@ -81,8 +87,9 @@ AWKWARD = {
         extra=(4.0, (0.01, 10)),
         rate=(0.2, (0.01, 1 / 3)),
     ),
-    # These three were written once the search's design was fixed.
     "aliased": _problem(aliased, 30, height=(1.5, (0.1, 10)), frequency=(13.3, (0, 15))),
+    # Nothing was tuned on these three.
+    "seam": _problem(seam, 40, direction=(3.05, (-np.pi, np.pi)), spread=(0.8, (0.05, 3))),
     "unknown-trials": _problem(
         unknown_trials, 80, trials=(15, range(1, MOST_TRIALS + 1)), p=(0.45, (0.01, 0.99))
     ),

@@ -15,12 +15,13 @@ from .report import table
 REPEATS = 100
 COMPLETENESS = ["two-stages", "categories", "phase", "bumps", "linear-10", "groups", "growth"]
 COMPLETENESS += ["ma2", "SIR", "Ricker", "MG1Queue", "g-and-k"]
-COMPLETENESS += ["aliased", "unknown-trials", "loadings"]
+COMPLETENESS += ["aliased", "seam", "unknown-trials", "loadings"]
 BUDGETS = [
     f"{name}:{budget}"
     for name in ("normal", "gamma-50", "negative-binomial", "cauchy")
-    for budget in ("1000", "2500", "300:iid", "1000:iid")
+    for budget in ("1000", "300:iid")
 ]
+BUDGETS += ["g-and-k:2500", "growth:3000", "ma2:3000", "groups:3000"]
 # The likelihood's intervals are slow to find, so widths are compared on fewer data sets.
 COMPARED = 30
 

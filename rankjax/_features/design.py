@@ -96,12 +96,6 @@ class Design(NamedTuple):
         return 2 * self.columns + self.spreads
 
     @property
-    def extremes(self) -> range:
-        """Where each column's least and greatest values are among the features."""
-        first = self.size - self.extras
-        return range(first, first + 2 * self.columns * bool(self.extras))
-
-    @property
     def spreads(self) -> int:
         """The last so many columns get a log spread. Lagged ones tell how far a series wanders."""
         simulated = self.width - self.context

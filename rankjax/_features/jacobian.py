@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from .._core.arrays import dot, positive_or, safe_sqrt
@@ -40,8 +39,6 @@ _WHOLLY_LASTING = 0.8
 # However long that makes it, a move must be so many times the noise in one block's mean. Noise
 # would otherwise pass for a move, and keep the step short.
 _CLEAR_OF_NOISE = 2.5
-# A step is whole if rounding has left this share of it.
-_UNCUT = 0.9
 # In one round.
 _MOST_GROWTH = 40.0
 _MOST_SHRINKAGE = 2000.0
@@ -56,9 +53,6 @@ class Stride(NamedTuple):
     shortest: float = 1.0
     # How many ways each data set steps. With 2 it is its own pair, which suits noisy differences.
     ways: int = 1
-    # Features that may stand still and then jump, as the greatest count does. A jump on one side
-    # would pass for a steep slope, so they get the harmonic mean of the two sides' slopes.
-    jumpy: range = range(0)
 
 
 def _block_size(pilot: int) -> int:
@@ -126,7 +120,7 @@ def jacobian(
         centres = at_theta[members].reshape(pairs, 2, 1, -1)
         return _differences(moved.reshape(pairs, 2, len(x), -1), centres, offsets)
 
-    def run(step: Array, turn: tuple[Array, Array]) -> tuple[Array, list[Array]]:
+    def run(step: Array, turn: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
         block, tuning = turn
         rise, bend, span = differences(block, step)
         change = _change(rise, bend, span, step, len(pilot) * stride.ways // 2, stride)
@@ -135,21 +129,16 @@ def jacobian(
         error = jnp.abs(jnp.log(tuned / step)).max()
         aptness = jnp.clip((math.log(_APT[1]) - error) / math.log(_APT[1] / _APT[0]), 0, 1)
         weight = jnp.where(tuning, aptness, 1)
-        # A step that a bound cuts short bends even a straight line.
-        bend *= (span > _UNCUT * 2 * step)[..., None]
-        return jnp.where(tuning, tuned, step), [weight * x.sum(0) for x in (rise, bend, span)]
+        return jnp.where(tuning, tuned, step), (weight * rise.sum(0), weight * span.sum(0))
 
     rounds = jnp.arange(_rounds(len(pilot)))
     tuning = min(len(rounds) - 1, _MOST_TUNING_ROUNDS)
     first = jnp.clip(first * _HEAD_START ** (_MOST_TUNING_ROUNDS - tuning), least, greatest)
     # If few data sets succeed at theta, they are in the first block, which comes again at the end.
     blocks = len(pilot) // size
-    _, sums = jax.lax.scan(run, first, (rounds % blocks, rounds < tuning))
+    _, (rises, spans) = jax.lax.scan(run, first, (rounds % blocks, rounds < tuning))
     # Each block counts once, so that the result hardly depends on how good the first step was.
-    rise, bend, span = (x[-blocks:].sum(0) for x in sums)
-    is_jumpy = np.isin(np.arange(rise.shape[1]), stride.jumpy)
-    kept = jnp.maximum(1 - (2 * bend * is_jumpy) ** 2 / positive_or(rise**2, 1), 0)
-    return kept * rise / positive_or(span, 1)[:, None]
+    return rises[-blocks:].sum(0) / positive_or(spans[-blocks:].sum(0), 1)[:, None]
 
 
 def _differences(

@@ -130,7 +130,7 @@ class RowPlan(AbstractPlan):
             return usual._replace(ways=2)
         moves = _ROW_MOVES * np.sqrt(self.design.rows)
         shortest, longest = np.clip(moves, [usual.shortest, usual.longest], _MOST_MOVES).tolist()
-        return Stride(shortest=shortest, longest=longest, jumpy=self.design.extremes)
+        return Stride(shortest=shortest, longest=longest)
 
     def simulations(self, pilot: int, parameters: int) -> int:
         return pilot + simulations_needed(pilot, parameters, self._stride.ways)

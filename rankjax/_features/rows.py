@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._core.arrays import dot, positive_or, quantiles, whitener
+from .._core.arrays import dot, positive_or, quantiles, sort, whitener
 from .design import Design, with_lags
 from .residuals import Residual, Residuals
 from .scales import FARTHEST, squash, step, without_holes
@@ -39,6 +39,17 @@ def _own_regression(predictors: Float[Array, "k rows"], response: Array) -> Floa
     return weights * response * jax.lax.rsqrt(left.var() + _OWN_RIDGE)
 
 
+def _usual_range(pilot: Float[Array, "columns rows"], steps: int) -> Float[Array, "2 columns"]:
+    """For a column with so few values that the steps count each one, the least and the greatest.
+
+    Its extremes then matter only where they are new. Otherwise a data set that lacks a rare value
+    would pass for misfit, and the jump for a steep slope.
+    """
+    ordered = sort(pilot)
+    is_few = jnp.sum(jnp.diff(ordered) > 0, axis=1) < steps
+    return jnp.where(is_few, ordered[:, [0, -1]].T, jnp.array([[jnp.inf], [-jnp.inf]]))
+
+
 class RowFeatures(eqx.Module):
     """Means over the rows, of smooth steps at the pilot's quantiles and of products of columns;
     then each column's log spread and extremes, which matter at small n and at a support's edge."""
@@ -48,6 +59,8 @@ class RowFeatures(eqx.Module):
     residuals: Residuals
     middles: Float[Array, "columns steps 1"]
     slopes: Float[Array, "columns steps 1"]
+    # A data set's least value counts as at most the first, and its greatest as at least the second.
+    usual_range: Float[Array, "2 columns"]
     extras_mean: Array | float
     extras_scale: Array | float
     extras_skew: Array | float
@@ -76,6 +89,7 @@ class RowFeatures(eqx.Module):
         gaps = jnp.diff(knots, axis=1)
         self.middles = knots[:, :-1] + gaps / 2
         self.slopes = 1 / jnp.maximum(positive_or(gaps, 1), 1 / FARTHEST)
+        self.usual_range = _usual_range(current, design.steps)
         self.extras_mean = 0.0
         self.extras_scale = 1.0
         self.extras_skew = 0.0
@@ -156,8 +170,9 @@ class RowFeatures(eqx.Module):
         else:
             deviation = jnp.abs(columns - columns.mean(1, keepdims=True)).mean(1)
         current = self._current(columns)
-        extremes = [jnp.arcsinh(current.min(1)), jnp.arcsinh(current.max(1))]
-        return jnp.concatenate([*extremes, jnp.log(deviation + 0.01)])
+        least = jnp.minimum(current.min(1), self.usual_range[0])
+        greatest = jnp.maximum(current.max(1), self.usual_range[1])
+        return jnp.concatenate([*map(jnp.arcsinh, (least, greatest)), jnp.log(deviation + 0.01)])
 
     def rows(self, data_set: Array, stride: int) -> Float[Array, "additive rows"]:
         """The features that are means, before the mean is taken, at every `stride`-th row."""

@@ -186,9 +186,8 @@ class _Side:
 
     def _has_unseen_pieces(self, plan: Plan) -> bool:
         crowd = self.search.screen.crowd
-        if not (
-            len(crowd) and (len(self.pieces.centres) > 1 or self.pieces.untried([self.target]))
-        ):
+        both = [self.target, self.target.negated()]
+        if not (len(crowd) and (len(self.pieces.centres) > 1 or self.pieces.untried(both))):
             return False
         return bool(np.ptp(self.target.values(crowd)) > _SCATTERED * plan.arm)
 

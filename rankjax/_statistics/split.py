@@ -25,8 +25,6 @@ _LEAST_SETS_FOR_SKEWS = 150
 _MISFIT_DEVIATIONS = 1.5
 # Where rare events give it a long tail, it must pass this share of the data sets too.
 _MISFIT_SHARE = 0.985
-# Features of independent rows seldom do, so there that point is lowered by so many deviations.
-_SHORT_TAIL = 1.5
 _MISFIT_WEIGHT = 0.1
 _MISFIT_CURVE = 0.2
 # On the unit diagonal of the information. It keeps an unidentified direction finite.
@@ -75,15 +73,13 @@ class Split(NamedTuple):
             misfit = jnp.maximum(jnp.sum(r * r, axis=1) - jnp.sum(scores**2, axis=1), 0)
         weights = weights / jnp.maximum(weights.sum(), 1)
         usual = dot(weights, misfit)
-        deviation = safe_sqrt(2 * usual)
-        tail = shared_quantile(misfit, weights > 0, _MISFIT_SHARE)
-        tail -= 0 if long_tailed else _SHORT_TAIL * deviation
+        tail = shared_quantile(misfit, weights > 0, _MISFIT_SHARE) if long_tailed else 0
         total_weight = _PIVOTAL_TOTAL_WEIGHT if pivotal else _TOTAL_WEIGHT
         skewed = skewed and len(slopes) <= _MOST_SKEWED and len(r) >= _LEAST_SETS_FOR_SKEWS
         return cls(
             scores[:m],
             misfit[:m],
-            jnp.maximum(usual + _MISFIT_DEVIATIONS * deviation, tail),
+            jnp.maximum(usual + _MISFIT_DEVIATIONS * safe_sqrt(2 * usual), tail),
             _skews(scores, weights) if skewed else None,
             dot(inverse, information) * lengths,
             inverse / positive_or(lengths, 1),

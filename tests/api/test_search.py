@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 import rankjax as rj
+from benchmarks import costly
 from benchmarks.awkward_problems import AWKWARD
 from rankjax._core import terminal
 from rankjax._search import budget
@@ -42,6 +44,16 @@ def test_weights_that_sum_to_at_most_one():
     assert tuple(result.intervals["w[2]"]) == pytest.approx((0.118, 0.281), abs=0.035)
 
 
+def test_a_rare_category_leaves_the_test_its_power():
+    """About one data set in twenty lacks the last category, and those must not set the cut."""
+    problem = AWKWARD["categories"]
+    data = np.repeat(np.arange(4), [48, 30, 19, 3])
+    test = rj.RankTest(problem.simulate, data, problem.bounds, key=0)
+    for last in np.linspace(0.02, 0.07, 11):
+        z = test.reference_variables({"w": np.array([0.5 - last, 0.3, 0.2])})
+        assert np.quantile(z[1:], 0.95) < 1.25 * stats.chi2.ppf(0.95, 3)
+
+
 def wave_or_bumps(key, theta, n):
     """One compilation serves both."""
     waves, bumps = (AWKWARD[name].simulate for name in ("phase", "bumps"))
@@ -65,7 +77,7 @@ def test_every_piece_is_spanned(name, low, high, monkeypatch):
 
 @pytest.mark.slow
 def test_too_many_pieces_for_the_budget_send_the_ends_to_the_bounds():
-    for seed in range(3):
+    for seed in range(1000, 1020):
         interval = AWKWARD["phase"].infer(seed, budget=1000).intervals["phase"]
         assert tuple(interval) == (-50, 50) and interval.approximate
 
@@ -105,12 +117,12 @@ def test_a_theta_that_nearly_always_fails_is_outside_the_space():
 
 
 def test_the_default_cap_holds_and_marks_the_ends(monkeypatch):
+    assert not any(interval.approximate for interval in normal_result().intervals.values())
     monkeypatch.setattr(budget, "_CAP", 6000)
     result = rj.infer(NORMAL, DATA, BOUNDS, key=0)
     assert result.simulations <= 18_000
     assert any(interval.approximate for interval in result.intervals.values())
     assert "~" in str(result)
-    assert not any(interval.approximate for interval in normal_result().intervals.values())
 
 
 def test_a_thousand_simulations_give_useful_intervals():
@@ -135,6 +147,14 @@ def test_a_chaotic_model_at_the_least_budget_is_wide_and_covers():
         x in result.intervals[name] for result in results for name, x in problem.truth.items()
     ]
     assert np.mean(covered) > 0.85
+
+
+@pytest.mark.slow
+def test_an_epidemic_in_numpy_gets_a_bounded_r0_from_two_thousand_simulations():
+    results = [costly.analyse(rj.from_numpy(costly.gillespie), key) for key in range(5)]
+    intervals = [result.intervals["R0"] for result in results]
+    assert all(3.7 in interval for interval in intervals)
+    assert sum(interval.low > 0.2 and interval.high < 20 for interval in intervals) >= 4
 
 
 def test_forgiving_misfit_keeps_what_was_accepted():

@@ -106,6 +106,17 @@ def series(key, theta, n):
     return {"y": theta["loc"] + jax.lax.scan(step, 0.0, jax.random.normal(key, (n,)))[1]}
 
 
+def panel(key, theta, n):
+    """A short series in each group."""
+    first, second, third = jax.random.split(key, 3)
+    paths = jnp.column_stack([series(key, theta, n // 2)["y"] for key in (first, second)])
+    return {"y": (paths + jax.random.normal(third, (2,))).ravel()}
+
+
+def trending(key, theta, n):
+    return {"y": series(key, theta, n)["y"] + theta["slope"] * X}
+
+
 def grouped(key, theta, n):
     effects, noise = jax.random.normal(key, (2, n))
     return {"y": theta["loc"] + theta["slope"] * X + effects[np.arange(n) % 2] + noise}
@@ -161,13 +172,42 @@ def test_what_infer_evaluates_is_uniform(missing, context):
         (series, lambda learned: learned.network),
         (grouped, lambda learned: learned.structure.groupings),
         (binary, lambda learned: learned.indices is not None),
+        pytest.param(
+            panel,
+            lambda learned: learned.structure.lags and learned.structure.groupings,
+            marks=pytest.mark.slow,
+        ),
     ],
-    ids=["series", "groups", "binary"],
+    ids=["series", "groups", "binary", "panel"],
 )
 def test_what_is_learned_keeps_ranks_uniform(simulate, part):
     statistic = rj.SimulatedScore(pilot=16).with_allowance(4096)
     data = CONTEXT | simulate(jax.random.key(0), THETA, ROWS)
     assert part(learned(rj.RankTest(simulate, data, BOUNDS, key=0, statistic=statistic)))
+    rows = ranks_as_infer_sees_them(statistic, None, CONTEXT, SCORE_REPEATS, simulate)
+    assert all(uniformity(ranks, M) > FALSE_ALARM for ranks in rows)
+
+
+@pytest.mark.slow
+def test_a_trending_series_with_no_network_keeps_ranks_uniform():
+    statistic = rj.SimulatedScore(lags=1, pilot=16).with_allowance(1000)
+    data = CONTEXT | trending(jax.random.key(0), THETA, ROWS)
+    found = learned(rj.RankTest(trending, data, BOUNDS, key=0, statistic=statistic))
+    assert found.structure.trend and found.structure.lags and found.network is None
+    rows = ranks_as_infer_sees_them(statistic, None, CONTEXT, SCORE_REPEATS, trending)
+    assert all(uniformity(ranks, M) > FALSE_ALARM for ranks in rows)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("simulate", [series, grouped])
+def test_a_score_with_structure_keeps_ranks_uniform(simulate):
+    def log_likelihood(theta, data):
+        """It is wrong for both, which costs only width."""
+        return -jnp.sum((data["y"] - theta["loc"] - theta["slope"] * X) ** 2) / 2
+
+    statistic = rj.Score(log_likelihood).with_allowance(4096)
+    data = CONTEXT | simulate(jax.random.key(0), THETA, ROWS)
+    assert learned(rj.RankTest(simulate, data, BOUNDS, key=0, statistic=statistic)).structure
     rows = ranks_as_infer_sees_them(statistic, None, CONTEXT, SCORE_REPEATS, simulate)
     assert all(uniformity(ranks, M) > FALSE_ALARM for ranks in rows)
 
