@@ -64,6 +64,12 @@ def seam(key, t, n):
     return jnp.mod(angles + jnp.pi, 2 * jnp.pi) - jnp.pi
 
 
+def hinge(key, t, n):
+    """A steeper slope makes up for a later knot, until the knot passes the last row."""
+    bent = jnp.maximum(jnp.linspace(0, 10, n) - t["knot"], 0)
+    return t["slope"] * bent + jax.random.normal(key, (n,))
+
+
 def _problem(simulate, n, **parameters):
     truth, bounds = ({name: x[i] for name, x in parameters.items()} for i in (0, 1))
     return Problem(simulate, truth, bounds, n)
@@ -88,8 +94,9 @@ AWKWARD = {
         rate=(0.2, (0.01, 1 / 3)),
     ),
     "aliased": _problem(aliased, 30, height=(1.5, (0.1, 10)), frequency=(13.3, (0, 15))),
-    # Nothing was tuned on these three.
     "seam": _problem(seam, 40, direction=(3.05, (-np.pi, np.pi)), spread=(0.8, (0.05, 3))),
+    # Nothing was tuned on these three.
+    "hinge": _problem(hinge, 30, knot=(7.5, (-5, 15)), slope=(1.0, (-10, 10))),
     "unknown-trials": _problem(
         unknown_trials, 80, trials=(15, range(1, MOST_TRIALS + 1)), p=(0.45, (0.01, 0.99))
     ),

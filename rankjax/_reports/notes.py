@@ -142,6 +142,11 @@ def write_notes(
             "~ The search ran out of simulations before it had settled this end, and "
             "moved it outward."
         )
+        if search.screen.is_thin:
+            notes[-1] += (
+                f" It screened only {search.screen.screened} points of the bounds, and may have "
+                "missed a narrow piece of the region elsewhere."
+            )
     notes += _about_data(search.ranker.data)
     if worst := max(int(probe.verdict.failures) for probe in _accepted_or_estimate(pieces)):
         notes.append(

@@ -32,6 +32,9 @@ _PROBES_PER_START = 5
 _UNGUIDED_PROBES = 20
 # Once so many starts have failed to, only those that fit better than most of them are kept.
 _MOST_FAILURES = 8
+# So many of the screen's long shots get a probe, and more only if its excess is below this.
+_LONG_SHOTS = 3
+_LONG_SHOT_EXCESS = 4.0
 # An optimum is trusted to be the best if so many descents reached it.
 _TRUSTED_VOTES = 3
 # Merits this close are equal.
@@ -50,6 +53,7 @@ class Pieces:
         self._stop = len(search.probes) + probes
         # The costs of the further starts that showed no piece.
         self._failed: list[float] = []
+        self._long_shots_left = _LONG_SHOTS
         # Whether the search for the estimate was all that it wanted to be.
         self._is_thorough = True
 
@@ -210,35 +214,49 @@ class Pieces:
         tips = target.values(self.chart.snap(starts + frame @ forward / 2))
         return (tips - np.nanmax(target.values(accepted))) / (extent or 1)
 
+    def _reaches(self, starts: list[Start], targets: list[Target]) -> np.ndarray:
+        """The greatest for any target; and 0 for a start that is not new."""
+        if not starts:
+            return np.empty(0)
+        us = [start.u for start in starts]
+        frame = self.search.frame(self.estimate, 0)
+        reaches = np.fmax.reduce([self._reach(np.array(us), target, frame) for target in targets])
+        return np.where(self._are_new(us), reaches, 0)
+
     def untried(self, targets: list[Target]) -> list[Start]:
         """The starts that may lead to a greater value of some target, the furthest out first."""
-        are_new = self._are_new([start.u for start in self._starts])
-        self._starts = list(itertools.compress(self._starts, are_new))
         if len(self._failed) >= _MOST_FAILURES:
             usual = np.quantile(self._failed, 0.5, method="lower")
             self._starts = [start for start in self._starts if start.cost < usual]
-        if not self._starts:
-            return []
-        us = np.array([start.u for start in self._starts])
-        frame = self.search.frame(self.estimate, 0)
-        reaches = np.fmax.reduce([self._reach(us, target, frame) for target in targets])
+        reaches = self._reaches(self._starts, targets)
         return [self._starts[index] for index in np.argsort(-reaches) if reaches[index] > 0]
+
+    def _try(self, start: Start, worst_excess: float = np.inf) -> bool:
+        """Whether it is or leads to an accepted point. It is given up if all tests are so far off."""
+        search = self.search
+        self._followed.append(start.u)
+        found = first = search.probe(start.u)
+        if first.excess.min() > worst_excess:
+            return False
+        if not first.accepted[0]:
+            limit = _PROBES_PER_START if search.guided else _UNGUIDED_PROBES * self.chart.size
+            found = refine(search, first, min(limit, search.probes_left))
+        is_new = np.isfinite(merit(found)) and not self._twins(found)
+        if is_new:
+            self.optima.append(found)
+        return bool(first.accepted[0] or (is_new and found.accepted.any()))
 
     def extend(self, targets: list[Target]) -> bool:
         """Follows further starts. Returns whether that has shown a new piece."""
         search = self.search
         count = len(self.centres)
         while (untried := self.untried(targets)) and search.affords():
-            start = untried[0]
-            self._followed.append(start.u)
-            found = search.probe(start.u)
-            is_followed = not found.accepted[0]
-            if is_followed:
-                limit = _PROBES_PER_START if search.guided else _UNGUIDED_PROBES * self.chart.size
-                found = refine(search, found, min(limit, search.probes_left))
-            is_known = bool(self._twins(found))
-            if is_followed and (is_known or not found.accepted.any()):
-                self._failed.append(start.cost)
-            if np.isfinite(merit(found)) and not is_known:
-                self.optima.append(found)
+            if not self._try(untried[0]):
+                self._failed.append(untried[0].cost)
+        shots = search.screen.long_shots
+        shots = list(itertools.compress(shots, self._reaches(shots, targets) > 0))
+        for start in shots[: self._long_shots_left]:
+            self._long_shots_left -= 1
+            if search.affords():
+                self._try(start, _LONG_SHOT_EXCESS)
         return len(self.centres) > count

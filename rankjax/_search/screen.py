@@ -28,6 +28,9 @@ _SCREENING_SETS = 0.25
 _NEIGHBOURS = (3, 12)
 _MOST_ROUNDS = 6
 _TWIN_SHARE = 0.25
+# An optimum is no accident of the sketch's noise if this share of the descents, and so many, met.
+_POPULAR_SHARE = 0.05
+_LEAST_VOTES = 3
 # Two optima may be twins. So many suggest that there are more.
 _CROWD = 3
 # A round looks around so many of the optima, with this share of its points in all.
@@ -100,6 +103,12 @@ class Screen:
         return [start for start in self.found if start.cost <= rival_cost(self.found[0].cost)]
 
     @property
+    def long_shots(self) -> list[Start]:
+        """Worse optima that draw many descents. A sketch is not the test, which may accept them."""
+        least = max(_POPULAR_SHARE * sum(start.votes for start in self.found), _LEAST_VOTES)
+        return [start for start in self.found[len(self.plausible) :] if start.votes >= least]
+
+    @property
     def unfollowed(self) -> np.ndarray:
         """Screened points that fit as they are, if a budget may have left their pieces unfound."""
         if not (self.is_cut_short and self.found):
@@ -110,9 +119,25 @@ class Screen:
     def crowd(self) -> np.ndarray:
         """The plausible optima, if they are so many that a screen cut short has missed others."""
         us = np.array([start.u for start in self.plausible])
-        is_thin = self.is_cut_short or len(self._points) < _DENSE_POINTS
+        is_thin = self.is_cut_short or self.is_thin
         is_crowd = len(us) >= _CROWD and is_thin and self.chart.size <= _DENSE_PARAMETERS
         return us if is_crowd else self._points[:0]
+
+    @property
+    def screened(self) -> int:
+        return len(self._points)
+
+    @property
+    def is_thin(self) -> bool:
+        """Whether the bounds were screened, but with fewer points than one whole round has."""
+        return 0 < self.screened < self._round_points
+
+    @property
+    def _round_points(self) -> int:
+        size = self.chart.size
+        if size <= _DENSE_PARAMETERS:
+            return _DENSE_POINTS
+        return min(_POINTS_PER_PARAMETER * size, _DENSE_POINTS)
 
     @property
     def is_cut_short(self) -> bool:
@@ -169,10 +194,7 @@ class Screen:
         chart = self.chart
         self._stop = self.sketcher.simulations + self.sketcher.allowance
         is_dense = chart.size <= _DENSE_PARAMETERS
-        count = (
-            _DENSE_POINTS if is_dense else min(_POINTS_PER_PARAMETER * chart.size, _DENSE_POINTS)
-        )
-        count = int(max(min(count, _POINTS_SHARE * self._left), 1))
+        count = int(max(min(self._round_points, _POINTS_SHARE * self._left), 1))
         few = descents or default_starts(chart.size)
         hints, self._hints = np.split(self._hints, [few])
         self._descend(hints)

@@ -96,6 +96,18 @@ def test_poor_optima_hide_no_piece():
         assert low < 0.75 and high > 13.25
 
 
+@pytest.mark.slow
+def test_a_piece_that_the_sketch_scores_poorly_is_tried():
+    problem = AWKWARD["seam"]
+    data = problem.simulate(jax.random.key(0), {"direction": 0.0, "spread": 0.8}, 40)
+    # Just past the seam, so that the piece on its other side is no optimum, and is accepted.
+    data = np.mod(data - data.mean() + 0.15, 2 * np.pi) - np.pi
+    for key in range(3):
+        assert (
+            3.1 in rj.infer(problem.simulate, data, problem.bounds, key=key).intervals["direction"]
+        )
+
+
 def test_a_small_region_in_huge_bounds():
     result = rj.infer(NORMAL, DATA, {"loc": (-1e30, 1e30), "scale": (0, 1e30)}, key=0)
     for name, interval in normal_result().intervals.items():
@@ -129,7 +141,7 @@ def test_a_thousand_simulations_give_useful_intervals():
     ratios = []
     for key in range(8):
         result = rj.infer(NORMAL, DATA, BOUNDS, key=key, budget=1000)
-        assert result.simulations <= 1000
+        assert result.simulations <= 1000 and "screened only" in " ".join(result.notes)
         ratios += [
             x.width / normal_result().intervals[n].width for n, x in result.intervals.items()
         ]

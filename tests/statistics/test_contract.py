@@ -172,13 +172,8 @@ def test_what_infer_evaluates_is_uniform(missing, context):
         (series, lambda learned: learned.network),
         (grouped, lambda learned: learned.structure.groupings),
         (binary, lambda learned: learned.indices is not None),
-        pytest.param(
-            panel,
-            lambda learned: learned.structure.lags and learned.structure.groupings,
-            marks=pytest.mark.slow,
-        ),
     ],
-    ids=["series", "groups", "binary", "panel"],
+    ids=["series", "groups", "binary"],
 )
 def test_what_is_learned_keeps_ranks_uniform(simulate, part):
     statistic = rj.SimulatedScore(pilot=16).with_allowance(4096)
@@ -189,12 +184,17 @@ def test_what_is_learned_keeps_ranks_uniform(simulate, part):
 
 
 @pytest.mark.slow
-def test_a_trending_series_with_no_network_keeps_ranks_uniform():
+@pytest.mark.parametrize(
+    ("simulate", "part"),
+    [(trending, lambda structure: structure.trend), (panel, lambda structure: structure.groupings)],
+    ids=["trending", "panel"],
+)
+def test_series_with_no_network_keep_ranks_uniform(simulate, part):
     statistic = rj.SimulatedScore(lags=1, pilot=16).with_allowance(1000)
-    data = CONTEXT | trending(jax.random.key(0), THETA, ROWS)
-    found = learned(rj.RankTest(trending, data, BOUNDS, key=0, statistic=statistic))
-    assert found.structure.trend and found.structure.lags and found.network is None
-    rows = ranks_as_infer_sees_them(statistic, None, CONTEXT, SCORE_REPEATS, trending)
+    data = CONTEXT | simulate(jax.random.key(0), THETA, ROWS)
+    found = learned(rj.RankTest(simulate, data, BOUNDS, key=0, statistic=statistic))
+    assert part(found.structure) and found.structure.lags and found.network is None
+    rows = ranks_as_infer_sees_them(statistic, None, CONTEXT, SCORE_REPEATS, simulate)
     assert all(uniformity(ranks, M) > FALSE_ALARM for ranks in rows)
 
 
