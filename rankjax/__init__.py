@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from . import kernels, models, theory
 from ._api.audit import audit
+from ._api.compare import compare
 from ._api.fit import fit
 from ._api.infer import infer
 from ._api.interval import interval
@@ -13,8 +14,10 @@ from ._api.rashomon import prediction_range, rashomon_set
 from ._api.region import region
 from ._ranking.rank_test import RankTest
 from ._reports.audit import Audit
+from ._reports.comparison import Comparison
 from ._reports.fit import Fit, Status
 from ._reports.inference import Inference
+from ._reports.profile import Profile
 from ._reports.region import Region
 from ._search.intervals import Interval
 from ._simulators.from_noise import from_noise
@@ -35,9 +38,11 @@ __all__ = [
     "MMD",
     "SPSA",
     "Audit",
+    "Comparison",
     "Fit",
     "Inference",
     "Interval",
+    "Profile",
     "RankTest",
     "Region",
     "Score",
@@ -45,6 +50,7 @@ __all__ = [
     "Statistic",
     "Status",
     "audit",
+    "compare",
     "fit",
     "from_noise",
     "from_numpy",

@@ -20,8 +20,8 @@ from .._search.budget import affordable_size, allowance
 from .._search.dependence import find_dependence
 from .._search.fit_check import check_fit
 from .._search.intervals import find_intervals
-from .._search.regions import cloud_region
 from .._search.survey import survey
+from .._search.trail import Trail
 from .._simulators.base import SimulatorLike
 from .._simulators.connect import stated_lags
 from .._space.bounds import BoundsLike
@@ -110,7 +110,7 @@ def infer(
         simulations=ranker.spent + search.simulations + fit.simulations,
         seconds=time.perf_counter() - began,
         test=test,
-        searched=None if budget is None else cloud_region(search, band),
+        trail=Trail.of(test, pieces, quantities, budget),
     )
 
 

@@ -22,10 +22,10 @@ class Stream(enum.IntEnum):
     OPTIMISER = 0xA7D4EB2F
     AUDIT_DATA = 0x965667B1
     AUDIT_TEST = 0xD3A2646C
-    PLOT = 0xFD7046C5
     THEORY = 0xB55A4F09
     TABLE = 0xC3A5C85C
     DEAL = 0x94D049BB
+    PREDICT = 0xBF58476D
 
 
 def as_key(key: KeyLike) -> PRNGKeyArray:

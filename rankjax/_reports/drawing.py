@@ -1,21 +1,20 @@
 """Drawing arrays with matplotlib, in colours that the colour-blind can tell apart."""
 
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib import colors, pyplot, ticker, tri
 from matplotlib.axes import Axes
-from scipy import stats
 
+from .._search.intervals import Interval
 from .._search.regions import RankedPoints
 
 # Okabe and Ito's palette.
 BLUE, ORANGE, GREEN, VERMILION, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#999999"
 SERIES = (BLUE, VERMILION, GREEN, ORANGE, "#CC79A7", "#56B4E9")
 MAP = "cividis"
-_FILL_ALPHA = 0.35
+FILL_ALPHA = 0.35
 # A positive axis that spans this ratio is drawn in logarithms.
 _LOG_RATIO = 20
 # A cloud's triangles are filled if no side is longer than this share of the picture.
@@ -33,11 +32,16 @@ def _is_logarithmic(values: np.ndarray) -> bool:
     return bool(np.median(values) < 0.3 * values.max())
 
 
+def literal(text: str) -> str:
+    """So that matplotlib reads no formula in it."""
+    return text.replace("$", r"\$")
+
+
 def label(ax: Axes, coordinates: dict[str, np.ndarray]) -> None:
     """Names and scales the x axis, and the y axis if there is a second coordinate."""
     sides = [(ax.xaxis, ax.set_xscale), (ax.yaxis, ax.set_yscale)]
     for (axis, set_scale), (name, values) in zip(sides, coordinates.items(), strict=False):
-        axis.set_label_text(name.replace("$", r"\$"))
+        axis.set_label_text(literal(name))
         if _is_logarithmic(values):
             set_scale("log")
             narrow = values.max() < 300 * values.min()
@@ -53,7 +57,7 @@ def percent(level: float) -> str:
 
 
 def mask(
-    ax: Axes, grid: dict[str, np.ndarray], inside: np.ndarray, alpha: float = _FILL_ALPHA
+    ax: Axes, grid: dict[str, np.ndarray], inside: np.ndarray, alpha: float = FILL_ALPHA
 ) -> None:
     """Shades the accepted cells of a two-parameter grid."""
     (x, y) = grid.values()
@@ -88,7 +92,7 @@ def cloud(ax: Axes, points: dict[str, np.ndarray]) -> None:
                     np.ones(len(x)),
                     [0, 2],
                     cmap=shade,
-                    alpha=_FILL_ALPHA,
+                    alpha=FILL_ALPHA,
                 )
                 ax.use_sticky_edges = False
     ax.plot(x, y, ".", color=BLUE, markersize=1.5, alpha=0.5)
@@ -149,7 +153,7 @@ def region(result: RankedPoints, ax: Any) -> Any:
     return ax
 
 
-def strip(ax: Axes, result: RankedPoints, inside: np.ndarray, alpha: float = _FILL_ALPHA) -> None:
+def strip(ax: Axes, result: RankedPoints, inside: np.ndarray, alpha: float = FILL_ALPHA) -> None:
     """The ranks of a one-parameter `Region`, with the accepted values shaded."""
     (x,) = (result.grid or result.points or {}).values()
     order = np.argsort(x)
@@ -161,6 +165,8 @@ def strip(ax: Axes, result: RankedPoints, inside: np.ndarray, alpha: float = _FI
 
 def rank_histogram(ranks: np.ndarray, m: int, ax: Axes | None, bins: int = 20) -> Axes:
     """With the band that all the bars of uniform ranks stay inside 95% of the time."""
+    from scipy import stats  # slow to import
+
     ax = axes(ax)
     edges = np.unique(np.linspace(0, m, min(bins, m) + 1).round()) + 0.5
     counts = np.histogram(ranks, edges)[0]
@@ -174,23 +180,19 @@ def rank_histogram(ranks: np.ndarray, m: int, ax: Axes | None, bins: int = 20) -
     return ax
 
 
-def data_check(
-    ax: Axes, observed: np.ndarray, simulated: Sequence[np.ndarray], name: str, series: bool
-) -> None:
-    """One column of the data against simulations: as a series, or as a distribution function."""
-    for index, values in enumerate([*simulated, observed]):
-        style: dict[str, Any] = {"color": ORANGE, "alpha": 0.4, "linewidth": 0.8}
-        style["label"] = "simulated from the fit" if index == 0 else None
-        if values is observed:
-            style = {"color": "black", "linewidth": 1.5, "label": "observed"}
-        if series:
-            ax.plot(values, marker="o" if len(values) < 5 else None, **style)
-        elif not np.isnan(values).all():
-            ax.ecdf(values[~np.isnan(values)], **style)
-    name = name.replace("$", r"\$")
-    ax.set(xlabel="position" if series else name, ylabel=name if series else "share at or below")
-    if not series and not np.isnan(observed).all():
-        low, high = np.nanquantile(np.concatenate([observed, *simulated]), [0.002, 0.998])
-        low, high = min(low, np.nanmin(observed)), max(high, np.nanmax(observed))
-        if high > low:
-            ax.set_xlim(low - 0.03 * (high - low), high + 0.03 * (high - low))
+def p_value_curve(
+    ax: Axes | None, name: str, values: np.ndarray, p_values: np.ndarray, interval: Interval
+) -> Axes:
+    ax = axes(ax)
+    ax.plot(values, p_values, ".-", color="black", linewidth=1, markersize=4)
+    ax.axhline(1 - interval.level, color=GREY, linewidth=1, linestyle="--")
+    if not interval.empty:
+        low, high = np.clip(
+            [interval.low, interval.high], 2 * values[0] - values[-1], 2 * values[-1] - values[0]
+        )
+        shade = {"color": BLUE, "alpha": FILL_ALPHA, "linewidth": 0}
+        ax.axvspan(low, high, label=f"{percent(interval.level)} interval", **shade)
+        ax.legend(frameon=False, loc="upper right")
+    label(ax, {name: values})
+    ax.set(ylabel="p-value", ylim=(0, 1.15))
+    return ax

@@ -1,25 +1,32 @@
 """What `infer` returns."""
 
 import dataclasses
-import html
+import itertools
 import math
-import textwrap
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from jaxtyping import PyTree
 
+from .._core.ranks import Band
 from .._core.terminal import import_extra
 from .._ranking.rank_test import RankTest
+from .._search.hypothesis import Hypothesis, UnattainableError, find_p_value, find_profile
 from .._search.intervals import Interval
 from .._search.pieces import MISFIT_LEVEL
-from .._search.regions import RankedPoints
-
-_LINE_WIDTH = 88
+from .._search.prediction import find_prediction
+from .._search.trail import Trail, read_hypothesis
+from .profile import Profile
+from .text import as_html, as_text, common_decimals, number
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Inference:
     """Print it, plot it, or export it with `to_pandas`.
+
+    `p_value`, `profile` and `predict` go on from its search. Each simulates at most the `budget`
+    that `infer` was given, and changes nothing in the result.
 
     Attributes:
         estimate, intervals: By name: the parameters in the order of the bounds, then the derived.
@@ -46,23 +53,91 @@ class Inference:
     simulations: int
     seconds: float
     test: RankTest
-    # Under a budget, the points that were tried: `plot` draws these and searches no further.
-    searched: RankedPoints | None
+    # What the search found, for the questions below.
+    trail: Trail
+
+    def p_value(self, values: Mapping[str, float]) -> float:
+        """For the hypothesis that these names have these values, with the other parameters free.
+
+        Each theta with those values has an exact p-value, from the test aimed at the names, and
+        the greatest is searched for. For one name, it is at most 1 - level outside the interval,
+        and more inside it but for gaps between pieces. It is never below 1 / m.
+
+        >>> result = rj.infer(rj.models.Exponential(), [3, 12, 4, 1, 7], {"rate": (0.01, 10)}, key=0)
+        >>> result.p_value({"rate": 0.2}) > 0.05 > result.p_value({"rate": 2})
+        True
+        """
+        hypothesis = read_hypothesis(values, self.trail)
+        indices = [self.trail.index(name) for name in hypothesis]
+        centres = self.trail.centres
+        with self.trail.resumed() as search:
+            try:
+                if len(hypothesis) > 1:
+                    joint = Hypothesis(search, indices, list(hypothesis.values()))
+                    return joint.greatest_p_value(centres)
+                ((name, value),) = hypothesis.items()
+                return find_p_value(search, centres, indices[0], value, self.intervals[name])
+            except UnattainableError:
+                raise ValueError(
+                    f"No theta within the bounds was found that has {hypothesis}. If there should "
+                    "be one, widen the bounds."
+                ) from None
+
+    def profile(self, name: str) -> Profile:
+        """`p_value` as a curve, over one name's interval and a little beyond it."""
+        index = self.trail.index(name)
+        with self.trail.resumed() as search:
+            curve = find_profile(search, self.trail.centres, index, self.intervals[name])
+        values, p_values = np.array(list(curve.items())).T
+        return Profile(name, values, p_values, self.intervals[name])
+
+    def predict(self, fn: Callable[[Any], Any], *, level: float | None = None) -> Interval:
+        """An interval for `fn(data_set)` on a new, independent data set like the observed one.
+
+        It inverts an exact test of theta and the new value together, so it allows for both the
+        doubt about theta and the noise. Its ends are searched for.
+
+        Args:
+            fn: From a data set to one number, in NumPy or in JAX. It gets an array, or a dict of
+                columns if the simulator returns a dict.
+            level: By default, the result's.
+
+        >>> result = rj.infer(rj.models.Exponential(), [3, 12, 4, 1, 7], {"rate": (0.01, 10)}, key=0)
+        >>> 20 in result.predict(lambda data: data.max())
+        True
+        """
+        if not callable(fn):
+            raise TypeError(
+                f"`predict` takes a function of a data set, such as `lambda data: data[0]`, not {fn!r}."
+            )
+        level = self.level if level is None else level
+        Band.of(self.test.m, level)
+        with self.trail.resumed() as search:
+            return find_prediction(search, self.trail.centres, fn, level)
 
     def _table(self) -> list[list[str]]:
         percent = f"{100 * self.level:.4g}%"
         rows = [["", "estimate", f"{percent} low", f"{percent} high"]]
-        for name, interval in self.intervals.items():
-            value = self.estimate[name]
-            ends = [
-                _number(end, value, interval) + "*" * at_bound + "~" * approximate
-                for end, at_bound, approximate in [
-                    (interval.low, interval.low_at_bound, interval.low_approximate),
-                    (interval.high, interval.high_at_bound, interval.high_approximate),
-                ]
-            ]
-            rows.append([name, _number(value, value, interval), *ends])
+        resolutions = {name: self._resolution(name) for name in self.intervals}
+        # The entries of a vector share their decimals, so that they can be read down a column.
+        for _, block in itertools.groupby(self.intervals, lambda name: name.partition("[")[0]):
+            names = list(block)
+            decimals = common_decimals([resolutions[x] for x in names]) if names[1:] else None
+            for name in names:
+                interval = self.intervals[name]
+                estimate, low, high = (
+                    f"{x:z.{decimals}f}" if decimals and x % 1 > 0 else number(x, resolutions[name])
+                    for x in (self.estimate[name], *interval)
+                )
+                low += "*" * interval.low_at_bound + "~" * interval.low_approximate
+                high += "*" * interval.high_at_bound + "~" * interval.high_approximate
+                rows.append([name, estimate, low, high])
         return rows
+
+    def _resolution(self, name: str) -> float | None:
+        """The shorter arm of its interval."""
+        arms = [abs(end - self.estimate[name]) for end in self.intervals[name]]
+        return min((arm for arm in arms if 0 < arm < math.inf), default=None)
 
     def _paragraphs(self) -> list[str]:
         fit = f"Fit: not tested, as {self.fit_excuse}."
@@ -85,24 +160,10 @@ class Inference:
         ]
 
     def __repr__(self) -> str:
-        rows = self._table()
-        widths = [max(len(row[j]) for row in rows) for j in range(4)]
-        lines = [
-            row[0].ljust(widths[0]) + "".join(row[j].rjust(widths[j] + 3) for j in (1, 2, 3))
-            for row in rows
-        ]
-        wrapped = [textwrap.fill(paragraph, _LINE_WIDTH) for paragraph in self._paragraphs()]
-        return "\n".join([*lines, "", *wrapped])
+        return as_text(self._table(), self._paragraphs())
 
     def _repr_html_(self) -> str:
-        head, *body = ([html.escape(cell) for cell in row] for row in self._table())
-        header = "".join(f"<th>{cell}</th>" for cell in head)
-        rows = "".join(
-            f"<tr><th>{name}</th>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
-            for name, *cells in body
-        )
-        text = "".join(f"<p>{html.escape(paragraph)}</p>" for paragraph in self._paragraphs())
-        return f"<table><thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>{text}"
+        return as_html(self._table(), self._paragraphs())
 
     def to_pandas(self) -> Any:
         """One row for each name: the estimate, the ends, the level and the ends' flags."""
@@ -113,25 +174,12 @@ class Inference:
         return import_extra("pandas", "export").DataFrame.from_dict(rows, orient="index")
 
     def plot(self) -> Any:
-        """A figure of the joint region, and of the data beside 20 simulations from the fit."""
-        from .figure import draw_inference
+        """A figure of the parameters, and of the data within the band of the fit's simulations."""
+        from .figure import Summary, draw_inference
 
-        return draw_inference(
-            self.test, self.theta, self.level, self.estimate, self.fit_p_value, self.searched
+        is_misfit = self.fit_p_value is not None and self.fit_p_value <= MISFIT_LEVEL
+        summary = Summary(
+            self.estimate, self.intervals, self.fit_p_value, is_misfit, self.dependent
         )
-
-
-def _number(value: float, estimate: float, interval: Interval) -> str:
-    """With as many digits as tell the ends from the estimate, and at least three."""
-    if not math.isfinite(value):
-        return "none" if math.isnan(value) else str(value)
-    arms = [abs(end - estimate) for end in interval if math.isfinite(end) and end != estimate]
-    digits = 3
-    if arms and value:
-        digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(min(arms))) + 2
-    if value == round(value) and abs(value) < 1e9:
-        return str(round(value))
-    digits = min(
-        max(digits, 3, math.floor(math.log10(abs(value))) + 1 if abs(value) < 1e9 else 0), 15
-    )
-    return f"{value:#.{digits}g}".rstrip(".")
+        with self.trail.resumed() as search:
+            return draw_inference(search, self.trail, summary)

@@ -2,19 +2,18 @@
 
 import numpy as np
 
-from .._data.data_set import DataSet
+from .._data.data_set import DataSet, Layout
 from .._search.dependence import Dependence
+from .._search.diagnosis import Finding, diagnose, simulate_fit
 from .._search.intervals import Interval
 from .._search.pieces import MISFIT_LEVEL, Pieces
 from .._search.probe import Probe
+from .text import listed
 
 # A parameter whose variance the others inflate this much is not determined on its own.
 _RIDGE_INFLATION = 50
 _FILLED_SHARE = 0.9
-
-
-def _listed(names: list[str]) -> str:
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+_MOST_FINDINGS = 3
 
 
 def _trading_off(pieces: Pieces, intervals: dict[str, Interval]) -> list[str]:
@@ -81,6 +80,35 @@ def _about_data(data: DataSet) -> list[str]:
     return notes
 
 
+def column_names(layout: Layout) -> list[str]:
+    titles = layout.responses.titles()
+    return [
+        title or ("value" if len(titles) == 1 else f"column {j}") for j, title in enumerate(titles)
+    ]
+
+
+def describe_finding(finding: Finding) -> str:
+    """As the rest of a sentence that begins "the data have"."""
+    parts = list(finding.aspects)
+    if rows := finding.rows:
+        parts.append(
+            f"{'values' if rows[1:] else 'a value'} far out, in row{'s' * bool(rows[1:])} {listed(rows)}"
+        )
+    return "; ".join(parts)
+
+
+def _about_misfit(pieces: Pieces) -> list[str]:
+    search = pieces.search
+    stack = simulate_fit(search, pieces.estimate.u)
+    names = column_names(search.ranker.data.layout)
+    findings = diagnose(stack, search.sketcher.learned.structure)[:_MOST_FINDINGS]
+    return [
+        f"Beside {len(stack) - 1} simulations from the fit, the data"
+        f"{f' in {names[x.column]!r}' * (len(names) > 1)} have {describe_finding(x)}."
+        for x in findings
+    ]
+
+
 def write_notes(
     pieces: Pieces,
     intervals: dict[str, Interval],
@@ -99,6 +127,7 @@ def write_notes(
                 else "With this statistic misfit narrows intervals; with the default it does not."
             )
         )
+        notes += _about_misfit(pieces)
     if dependence is not None:
         which = "Neighbouring rows"
         if dependence.label is not None:
@@ -108,15 +137,13 @@ def write_notes(
             "is promised, and the intervals may be far too narrow. Simulate that dependence."
         )
     if empty := [name for name, interval in intervals.items() if interval.empty]:
-        notes.append(f"No value of {_listed(empty)} within the bounds agrees with the data.")
+        notes.append(f"No value of {listed(empty)} within the bounds agrees with the data.")
     names = search.chart.theta.names()
     if edge := [names[j] for j in np.flatnonzero(search.chart.on_edge(pieces.estimate.u))]:
-        notes.append(
-            f"The estimate of {_listed(edge)} lies on a bound: the data may point past it."
-        )
+        notes.append(f"The estimate of {listed(edge)} lies on a bound: the data may point past it.")
     if ridge := _trading_off(pieces, intervals):
         notes.append(
-            f"The statistic pins down only a combination of {_listed(ridge)}, so their intervals "
+            f"The statistic pins down only a combination of {listed(ridge)}, so their intervals "
             "are wide. Ask for that combination with `derived`."
         )
     elif others := _other_pieces(pieces):
@@ -126,17 +153,17 @@ def write_notes(
         )
     elif unseen := _unseen(pieces, intervals):
         notes.append(
-            f"The statistic has little to say about {_listed(unseen)}: what it accepts spans "
+            f"The statistic has little to say about {listed(unseen)}: what it accepts spans "
             "nearly all of the range. This sample may hold no more, or the features may miss what "
             "the parameter does. If you know what that is, give `rj.SimulatedScore` a `summary` "
             "that shows it."
         )
     if open_ended := [names[j] for j in np.flatnonzero(~search.chart.closed)]:
         notes.append(
-            f"For {_listed(open_ended)}, with open bounds, only pieces near `init` were sought."
+            f"For {listed(open_ended)}, with open bounds, only pieces near `init` were sought."
         )
     if met := [name for name, interval in intervals.items() if interval.at_bound]:
-        notes.append(f"* A bound, not the test, sets this end of the interval for {_listed(met)}.")
+        notes.append(f"* A bound, not the test, sets this end of the interval for {listed(met)}.")
     if any(interval.approximate for interval in intervals.values()):
         notes.append(
             "~ The search ran out of simulations before it had settled this end, and "

@@ -54,7 +54,7 @@ def _is_better(trial: Probe, probe: Probe) -> bool:
     )
 
 
-def _step(search: Search, u: np.ndarray, linear: Linear, length: float) -> np.ndarray:
+def step_towards(search: Search, u: np.ndarray, linear: Linear, length: float) -> np.ndarray:
     """So much of the way to the model's root, within the bounds and the edges."""
     chart = search.chart
     aim = u + length * (chart.solve(u, linear.slopes, linear.errors) - u)
@@ -70,7 +70,7 @@ def _score(search: Search, probe: Probe, probes: float) -> Probe:
     setbacks = 0
     for _ in range(int(min(_SCORING_STEPS, probes))):
         errors, slopes = probe.pointing
-        u = _step(search, probe.u, Linear(errors, bend @ slopes), length)
+        u = step_towards(search, probe.u, Linear(errors, bend @ slopes), length)
         move = slopes @ (u - probe.u)
         left = np.linalg.norm(move) / (length * np.sqrt(len(u)))
         tolerance = _NOISY_TOLERANCE if length < 1 and probe.accepted[0] else _TOLERANCE

@@ -13,7 +13,7 @@ from .._core.ranks import Band, Ranking
 from .._ranking.evaluation import Evaluation
 from .._ranking.ranker import Ranker
 from .._space.parameters import Parameters
-from .._statistics.base import Guide, Opinion
+from .._statistics.base import Guide, Opinion, Scores
 from .._statistics.split import misfit_penalty
 from .local_model import Advice, Linear
 
@@ -43,13 +43,21 @@ class Verdict(NamedTuple):
     fit_p_value: Any
 
 
+class Ranked(NamedTuple):
+    """All m data sets. It is large, so it stays on the device unless a search asks for it."""
+
+    # NaN for a data set that failed.
+    variables: Float[Any, "tests m"]
+    scores: Scores | None
+
+
 def evaluate(
     ranker: Ranker,
     theta: Parameters,
     band: Band,
     x: Float[Array, " p"],
     gradients: Float[Array, "aims p"],
-) -> tuple[Verdict, Guide | None, Opinion | None]:
+) -> tuple[Verdict, Guide | None, Opinion | None, Ranked]:
     never_negative = ranker.statistic.never_negative
 
     def read(ranking: Ranking) -> tuple[Array, ...]:
@@ -62,7 +70,7 @@ def evaluate(
         return ranking.accepts(band), ranking.p_value(), observed, cut, base, tied
 
     work = Evaluation(ranker, theta.at(x).clipped())
-    z, misfit, guide, opinion = work.assess(gradients)
+    z, misfit, guide, opinion, scores = work.assess(gradients)
     rankings = jax.vmap(work.ranking)(jnp.vstack([z, misfit]))
     own, tests, fit = (
         jax.tree.map(lambda x, rows=rows: x[rows], rankings) for rows in (0, slice(-1), -1)
@@ -74,7 +82,7 @@ def evaluate(
         failures=own.failures(),
         fit_p_value=fit.p_value(),
     )
-    return verdict, guide, opinion
+    return verdict, guide, opinion, Ranked(tests.z, scores)
 
 
 class Forgiven(NamedTuple):
@@ -98,6 +106,7 @@ class Probe:
 
     Attributes:
         accepted: Whether it accepts, or would if what is forgiven were left out.
+        observed: The observed variable, less what is forgiven.
         excess: The observed variable as a share of the cut: at most 1 where accepted.
         own_excess: The same, if the network had no say.
     """
@@ -109,8 +118,10 @@ class Probe:
         guide: Guide | None,
         advice: Advice | None,
         band: Band,
+        ranked: Ranked | None = None,
     ) -> None:
         self.u = u
+        self.ranked = ranked
         self.verdict = verdict
         self.guide = guide
         self.advice = advice
@@ -141,6 +152,7 @@ class Probe:
             if any(forgiven):
                 z = np.where(np.isfinite(z), np.minimum(z, lowered), z)
                 self.accepted = verdict.accepted | (z < verdict.cut)
+        self.observed = z
         with np.errstate(invalid="ignore", over="ignore"):
             excess = np.nan_to_num((z - verdict.base) / self.cut, nan=FAR)
             # With counts the cut jumps, and can tie with the variable over a long stretch. The

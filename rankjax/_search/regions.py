@@ -53,7 +53,7 @@ def find_region(ranker: Ranker, theta: Parameters, band: Band, is_start: bool) -
     with survey(ranker, theta, whole, is_start=is_start) as pieces:
         outline(pieces, fill=is_cloud)
     if is_cloud:
-        return cloud_region(pieces.search, band)
+        return _cloud_region(pieces.search, band)
     return _resolved(pieces.search, pieces.estimate.u, band)
 
 
@@ -75,7 +75,7 @@ def _resolved(search: Search, estimate: np.ndarray, band: Band) -> RankedPoints:
     return grid_region(search.ranker, theta, grid, band)
 
 
-def cloud_region(search: Search, band: Band) -> RankedPoints:
+def _cloud_region(search: Search, band: Band) -> RankedPoints:
     """The region as the points that a search has tried."""
     theta = search.chart.theta
     xs = search.chart.to_x(np.array([probe.u for probe in search.probes]))

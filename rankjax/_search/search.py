@@ -1,14 +1,16 @@
 """What all the steps of a search share: the probes so far, and the count of simulations."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from .._core import keys
 from .._core.ranks import Band
-from .._core.terminal import meter
+from .._core.terminal import meter, metered
 from .._ranking.ranker import Ranker
 from .._space.chart import Chart
 from .._space.quantity import Quantity
@@ -29,6 +31,16 @@ _PROBES_AT_ONCE = 8
 _DOUBLE_COUNT = 1.5
 # A region's radius counts as at most this share of the bounds' range.
 WIDEST_REACH = 0.5
+
+
+@contextlib.contextmanager
+def searching(ranker: Ranker, expected: float) -> Iterator[None]:
+    """With a progress bar for about so many simulations."""
+    # The search's matrices are tiny, and idle BLAS threads spin on the cores that XLA needs.
+    threads = None if ranker.simulator.on_host else 1
+    with metered(expected), threadpool_limits(threads, "blas"):
+        meter().expect(expected)
+        yield
 
 
 class Target(NamedTuple):
@@ -58,7 +70,9 @@ class Search:
         band: Band,
         quantities: Sequence[Quantity] = (),
         budget: float = np.inf,
+        keeps_ranked: bool = False,
     ) -> None:
+        self.keeps_ranked = keeps_ranked
         self.chart = chart
         self.band = band
         self.budget = budget
@@ -109,12 +123,12 @@ class Search:
         for start in range(0, len(points), size):
             us = points[start : start + size]
             answers = jax.device_get([self._launch(u) for u in us])
-            for u, (verdict, guide, opinion) in zip(us, answers, strict=True):
+            for u, (verdict, guide, opinion, ranked) in zip(us, answers, strict=True):
                 if guide is not None:
                     guide = Guide(*(np.nan_to_num(x.astype(float), posinf=1e30) for x in guide))
                     guide = guide._replace(factor=guide.factor * self.chart.slope(u))
                 advice = None if opinion is None else Advice(opinion, self.chart)
-                probe = Probe(u, verdict, guide, advice, self.band)
+                probe = Probe(u, verdict, guide, advice, self.band, ranked)
                 if any(self.forgiven):
                     probe.forgive(self.forgiven)
                 self.sketcher.has_failed |= bool(verdict.failures)
@@ -127,7 +141,8 @@ class Search:
         gradients = np.zeros((_AIMS * (len(self._functions) // _AIMS + 1) - 1, len(x)))
         for row, (_, gradient) in enumerate(self._functions if self.guided else []):
             gradients[row] = gradient(x)
-        return self._evaluate(x, gradients)
+        *answers, ranked = self._evaluate(x, gradients)
+        return *answers, ranked if self.keeps_ranked else None
 
     def forgive(self, forgiven: Forgiven) -> None:
         self.forgiven = forgiven

@@ -1,6 +1,6 @@
 """A few simulations at each of many thetas: far cheaper than a test, and enough to steer by."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
@@ -123,6 +123,14 @@ class Sketcher:
         stack, usable = self._table.simulate(xs, self._reduction, np.tile(numbers, len(points)))
         self.has_failed |= not usable.all()
         return stack, usable.reshape(len(points), -1)
+
+    def data_sets(self, x: np.ndarray, numbers: Int[np.ndarray, " sets"]) -> Iterator[np.ndarray]:
+        """Whole data sets at one theta, with these keys. Those that failed are infinite."""
+        size = max(_CELLS_AT_ONCE // self._layout.cells, 1)
+        for part in np.split(numbers, range(size, len(numbers), size)):
+            stack, usable = self._table.simulate(np.tile(x, (len(part), 1)), None, part)
+            stack[~usable] = np.inf
+            yield from stack
 
     def succeeds(
         self, points: Float[np.ndarray, "points p"], numbers: Int[np.ndarray, " sets"]

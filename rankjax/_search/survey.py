@@ -4,10 +4,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from .._core.ranks import Band
-from .._core.terminal import meter, metered
 from .._ranking.ranker import Ranker
 from .._space.chart import Chart
 from .._space.parameters import Parameters
@@ -17,7 +15,7 @@ from .cloud import wander
 from .estimate import refine
 from .pieces import Pieces
 from .probe import Forgiven
-from .search import Search
+from .search import Search, searching
 from .sketcher import check_resolution
 
 # Under misfit J changes with theta too, so the estimate's J is forgiven, and this multiple of its
@@ -71,10 +69,7 @@ def survey(
     extents = len(quantities) or chart.size
     budget = (budget or default_cap(ranker, extents)) - ranker.spent
     expected = min(usual_simulations(ranker, extents), budget)
-    # The search's matrices are tiny, and idle BLAS threads spin on the cores that XLA needs.
-    threads = None if ranker.simulator.on_host else 1
-    with metered(expected), threadpool_limits(threads, "blas"):
-        meter().expect(expected)
+    with searching(ranker, expected):
         search = Search(ranker, chart, band, quantities, budget)
         probes = max(_ESTIMATE_SHARE * budget / search.cost, _LEAST_ESTIMATE_PROBES)
         pieces = Pieces(search, probes)

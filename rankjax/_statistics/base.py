@@ -83,6 +83,15 @@ class Guide(NamedTuple):
     distances: Float[Any, "2 aims"]
 
 
+class Scores(NamedTuple):
+    """Each data set's score, from which tests with other aims can be made."""
+
+    vectors: Float[Any, "m p"]
+    # Their squared lengths, corrected for skewness: the test's own variable, before any penalty.
+    distances: Float[Any, " m"]
+    nuisance_weight: Any
+
+
 class Assessment(NamedTuple):
     """All that a search learns from a statistic at one theta."""
 
@@ -92,6 +101,7 @@ class Assessment(NamedTuple):
     misfit: Float[Array, " m"]
     guide: Guide | None = None
     opinion: Opinion | None = None
+    scores: Scores | None = None
 
 
 class AbstractStatistic(eqx.Module):

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 
 from .._learning.network import Network
 from .._space.parameters import Parameters
-from .base import AbstractStatistic, Aim, Assessment, Guide, Opinion
+from .base import AbstractStatistic, Aim, Assessment, Guide, Opinion, Scores
 from .rivals import Rivals, exchange_rate
 from .split import Split
 
@@ -71,4 +71,5 @@ def assess_split(
         outdone=outdone[0],
         distances=jnp.stack([own[:, 0], theirs[:, 0]]),
     )
-    return Assessment(z, split.left_over(), guide, opinion)
+    scores = Scores(split.scores, own[0], split.nuisance_weight)
+    return Assessment(z, split.left_over(), guide, opinion, scores)
