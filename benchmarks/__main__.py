@@ -15,6 +15,7 @@ ALL = [
     "search",
     "costly",
     "ends",
+    "after",
     "ranks",
     "real_data",
 ]

@@ -70,6 +70,12 @@ def hinge(key, t, n):
     return t["slope"] * bent + jax.random.normal(key, (n,))
 
 
+def saturation(key, t, n):
+    """The doses are too low to show the plateau, so the region is a ridge that meets a bound."""
+    doses = jnp.linspace(0.1, 2, n)
+    return t["top"] * doses / (t["half"] + doses) + 0.3 * jax.random.normal(key, (n,))
+
+
 def _problem(simulate, n, **parameters):
     truth, bounds = ({name: x[i] for name, x in parameters.items()} for i in (0, 1))
     return Problem(simulate, truth, bounds, n)
@@ -95,10 +101,11 @@ AWKWARD = {
     ),
     "aliased": _problem(aliased, 30, height=(1.5, (0.1, 10)), frequency=(13.3, (0, 15))),
     "seam": _problem(seam, 40, direction=(3.05, (-np.pi, np.pi)), spread=(0.8, (0.05, 3))),
+    "loadings": _problem(loadings, 25, a=(0.8, (-1, 1)), b=(0.55, (-1, 1))),
     # Nothing was tuned on these three.
     "hinge": _problem(hinge, 30, knot=(7.5, (-5, 15)), slope=(1.0, (-10, 10))),
     "unknown-trials": _problem(
         unknown_trials, 80, trials=(15, range(1, MOST_TRIALS + 1)), p=(0.45, (0.01, 0.99))
     ),
-    "loadings": _problem(loadings, 25, a=(0.8, (-1, 1)), b=(0.55, (-1, 1))),
+    "saturation": _problem(saturation, 20, top=(10.0, (0.1, 200)), half=(5.0, (0.01, 100))),
 }

@@ -75,7 +75,9 @@ CASES = {
     **dict.fromkeys(["two-stages", "categories", "g-and-k", "growth"], (slow_errors, 3)),
     **dict.fromkeys(["SIR", "Ricker", "MG1Queue", "groups", "ma2"], (slow_errors, 2)),
     **dict.fromkeys(["mixture", "linear-10"], (slow_errors, 1)),
-    **dict.fromkeys(["aliased", "seam", "hinge", "unknown-trials", "loadings"], (slow_errors, 3)),
+    **dict.fromkeys(
+        ["aliased", "seam", "loadings", "hinge", "unknown-trials", "saturation"], (slow_errors, 3)
+    ),
 }
 
 

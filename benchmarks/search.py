@@ -15,7 +15,7 @@ from .report import table
 REPEATS = 100
 COMPLETENESS = ["two-stages", "categories", "phase", "bumps", "linear-10", "groups", "growth"]
 COMPLETENESS += ["ma2", "SIR", "Ricker", "MG1Queue", "g-and-k"]
-COMPLETENESS += ["aliased", "seam", "hinge", "unknown-trials", "loadings"]
+COMPLETENESS += ["aliased", "seam", "loadings", "hinge", "unknown-trials", "saturation"]
 BUDGETS = [
     f"{name}:{budget}"
     for name in ("normal", "gamma-50", "negative-binomial", "cauchy")

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Float
 from matplotlib import ticker
 from matplotlib.axes import Axes
+from scipy import ndimage
 
 from .._data.data_set import Layout
 from .._data.table import Column, Table
@@ -31,6 +32,8 @@ _MOST_SERIES = 40
 _MOST_LABELLED_ROWS = 5
 # A distribution function is drawn at so many values.
 _RESOLUTION = 300
+# A long band is smoothed over one part in so many of its length.
+_WINDOWS = 30
 # The mean is a curve along some order if its steps are this small beside a shuffled order's.
 _SMOOTH = 0.5
 # Otherwise the band is for the means of bins: at most so many, of at least so many rows.
@@ -57,8 +60,15 @@ def _quantiles(simulated: np.ndarray) -> np.ndarray:
         return quantile(simulated, [0.025, 0.5, 0.975], axis=0)
 
 
-def _band(ax: Axes, x: np.ndarray, simulated: np.ndarray, **style: str) -> np.ndarray:
-    low, middle, high = ends = _quantiles(simulated)
+def _band(
+    ax: Axes, x: np.ndarray, simulated: np.ndarray, window: int = 1, **style: str
+) -> np.ndarray:
+    """Its distances from the mean are averaged over `window` positions, to hide their noise."""
+    ends = _quantiles(simulated)
+    if window > 1 and np.isfinite(ends).all():
+        mean = np.nanmean(simulated, 0)
+        ends = mean + ndimage.uniform_filter1d(ends - mean, window)
+    low, middle, high = ends
     ax.fill_between(x, low, high, **_BAND | style)
     ax.plot(x, middle, color=ORANGE, linewidth=1.2)
     return ends
@@ -100,7 +110,7 @@ def _distribution(values: Values, name: str, ax: Axes) -> None:
 def _curve(values: Values, name: str, axis: _Axis, is_series: bool, ax: Axes) -> None:
     order = np.argsort(axis.column.values, kind="stable")
     x = _places(axis)[order]
-    _band(ax, x, values[1:, order])
+    _band(ax, x, values[1:, order], len(x) // _WINDOWS)
     if is_series:
         marker = "." if len(x) <= 60 else None
         ax.plot(x, values[0, order], marker=marker, linewidth=0.8, **_OBSERVED)

@@ -47,6 +47,8 @@ def draw_inference(search: Search, trail: Trail, summary: Summary) -> Figure:
         panels += misfit_panels(stack, layout, structure, findings, summary.dependent)
     size = search.chart.size
     is_forest = size > _MOST_PAIRED or bool(search.chart.step.any() and size > 1)
+    # Under misfit, the exact tests may all reject.
+    is_forest |= size == 1 and summary.is_misfit
     blocks = _blocks(summary.intervals)
     width = 4.2 if is_forest else max(4.2, 1.8 * size)
     height = _ROW * len(summary.intervals) + _AXIS * len(blocks) + 0.5 if is_forest else width - 0.6
@@ -65,6 +67,8 @@ def draw_inference(search: Search, trail: Trail, summary: Summary) -> Figure:
     axes = [right.add_subplot(rows, columns, index + 1) for index in range(len(panels))]
     for ax, draw in zip(axes, panels, strict=True):
         draw(ax)
+        if height / rows > _PANEL[0]:
+            ax.set_box_aspect(1)
     axes[0].legend(frameon=False, fontsize="small")
     p_value = summary.fit_p_value
     axes[0].set_title("Data and fit" + ("" if p_value is None else f" (p = {p_value:.2g})"))
@@ -112,6 +116,8 @@ def _draw_pairs(figure: Any, search: Search, trail: Trail, summary: Summary) -> 
         if i > 0:
             ax.set_ylabel("")
     title = f"{drawing.percent(trail.band.attained)} joint region, interpolated"
+    if summary.is_misfit:
+        title = "Joint region with the misfit forgiven, interpolated"
     figure.suptitle(title if search.accepted(0) else "The joint test accepts nothing")
 
 

@@ -63,7 +63,8 @@ class Inference:
         the greatest is searched for. For one name, it is at most 1 - level outside the interval,
         and more inside it but for gaps between pieces. It is never below 1 / m.
 
-        >>> result = rj.infer(rj.models.Exponential(), [3, 12, 4, 1, 7], {"rate": (0.01, 10)}, key=0)
+        >>> data, bounds = [3, 12, 4, 1, 7], {"rate": (1e-3, 10)}
+        >>> result = rj.infer(rj.models.Exponential(), data, bounds, key=0)
         >>> result.p_value({"rate": 0.2}) > 0.05 > result.p_value({"rate": 2})
         True
         """
@@ -102,13 +103,15 @@ class Inference:
                 columns if the simulator returns a dict.
             level: By default, the result's.
 
-        >>> result = rj.infer(rj.models.Exponential(), [3, 12, 4, 1, 7], {"rate": (0.01, 10)}, key=0)
+        >>> data, bounds = [3, 12, 4, 1, 7], {"rate": (1e-3, 10)}
+        >>> result = rj.infer(rj.models.Exponential(), data, bounds, key=0)
         >>> 20 in result.predict(lambda data: data.max())
         True
         """
         if not callable(fn):
             raise TypeError(
-                f"`predict` takes a function of a data set, such as `lambda data: data[0]`, not {fn!r}."
+                f"`predict` takes a function of a data set, such as `lambda data: data[0]`, "
+                f"not {fn!r}."
             )
         level = self.level if level is None else level
         Band.of(self.test.m, level)

@@ -91,10 +91,9 @@ def describe_finding(finding: Finding) -> str:
     """As the rest of a sentence that begins "the data have"."""
     parts = list(finding.aspects)
     if rows := finding.rows:
-        parts.append(
-            f"{'values' if rows[1:] else 'a value'} far out, in row{'s' * bool(rows[1:])} {listed(rows)}"
-        )
-    return "; ".join(parts)
+        which = "values far out (rows" if len(rows) > 1 else "a value far out (row"
+        parts.append(f"{which} {listed(rows)})")
+    return listed(parts)
 
 
 def _about_misfit(pieces: Pieces) -> list[str]:

@@ -1,7 +1,7 @@
 """Where a model that does not fit goes wrong: a description, by simulations at the estimate.
 
 Each cell becomes an error about the simulations' centre, in units of their spread. An aspect of the
-errors is named if the observed data set lies beyond all the simulated ones in it, and far from them.
+errors is named if the observed data set lies beyond all the simulated ones in it, and far out.
 """
 
 import warnings
@@ -13,16 +13,17 @@ from jaxtyping import Float
 from .._features.structure import Structure
 from .search import Search
 
-# So many simulations, in at most so many cells; but no fewer than the least, unless a budget says so.
+# So many simulations, in at most so many cells. With fewer than the least, nothing is named.
 _SETS = 199
 _MOST_CELLS = 2**22
-LEAST_SETS = 19
+_LEAST_SETS = 19
 _MOST_COLUMNS = 8
 # An aspect must be so many standard deviations out, and only the furthest few are named.
 _FAR = 3.5
 _MOST_NAMED = 3
-# A row stands out if its error is this multiple of the greatest in any simulation. If more than this
-# share of the rows do, it is the spread that is wrong.
+# A row stands out if its error is a multiple of what this share of the simulations never reach.
+# If more than the last share of the rows do, it is the spread that is wrong.
+_EXTREME_SHARE = 0.98
 _STANDING_OUT = 1.1
 _MOST_STANDING_OUT = 0.2
 _LEAST_ROWS = 8
@@ -49,10 +50,11 @@ class Finding(NamedTuple):
 def simulate_fit(search: Search, u: np.ndarray, most: float = np.inf) -> np.ndarray:
     """The observed data set and then simulations that did not fail, as (sets, n, columns)."""
     data = search.ranker.data
-    wanted = np.clip(_MOST_CELLS // data.layout.cells, LEAST_SETS, _SETS)
+    wanted = np.clip(_MOST_CELLS // data.layout.cells, _LEAST_SETS, _SETS)
     count = int(min(wanted, most, search.sketcher.left()))
-    sets = search.sketcher.data_sets(search.chart.to_x(u), np.arange(count)) if count > 0 else []
-    stack = np.array([data.values, *(x for x in sets if not np.isinf(x).any())], float)
+    parts = search.sketcher.data_sets(search.chart.to_x(u), np.arange(count))
+    observed = np.asarray(data.values)[None]
+    stack = np.concatenate([observed, *(x[usable] for x, usable in parts)], dtype=float)
     return stack.reshape(*stack.shape[:2], -1)
 
 
@@ -109,8 +111,9 @@ def _finding(column: int, values: np.ndarray, structure: Structure | None) -> Fi
     )
     named = [_WORDS[i][int(distances[i] > 0)] for i in furthest if abs(distances[i]) > _FAR]
     errors = np.nan_to_num(errors)
-    limits = _STANDING_OUT * np.array([errors[1:].min(), errors[1:].max()])
-    rows = np.flatnonzero((errors[0] < limits[0]) | (errors[0] > limits[1]))
+    limits = [np.quantile(np.max(sign * errors[1:], 1), _EXTREME_SHARE) for sign in (-1, 1)]
+    below, above = _STANDING_OUT * np.array(limits)
+    rows = np.flatnonzero((-errors[0] > below) | (errors[0] > above))
     rows = rows[np.argsort(-np.abs(errors[0, rows]), kind="stable")]
     are_few = len(rows) <= max(_MOST_STANDING_OUT * errors.shape[1], 1)
     return Finding(column, named, rows.tolist() if are_few else [])
@@ -120,7 +123,7 @@ def diagnose(
     stack: Float[np.ndarray, "sets n columns"], structure: Structure | None
 ) -> list[Finding]:
     """For each column where something shows. `stack` is from `simulate_fit`."""
-    if len(stack) <= LEAST_SETS:
+    if len(stack) <= _LEAST_SETS:
         return []
     columns = range(min(stack.shape[2], _MOST_COLUMNS))
     findings = [_finding(j, stack[..., j], structure) for j in columns]

@@ -21,10 +21,14 @@ _MOST_PROBES = 150
 # A weight falls with this power of the squared step, which is softened by so much, in radii.
 _POWER = 2.5
 _SOFTENING = 0.15
-# The grid reaches this share of the accepted probes' span past them, and the ellipses of the centres.
+# The grid spans the accepted probes and the centres' ellipses, and this share more on each side.
 _MARGIN = 0.45
 # No model is trusted more than so many radii from its probe.
-_REACH = 1.5
+_REACH = 2.0
+# The grid is about so many radii across.
+_RADII_ACROSS = 4
+# An edge of the simulator's is drawn if so little of it depends on the other parameters.
+_ELSEWHERE = 0.05
 
 
 class Shadow(NamedTuple):
@@ -38,6 +42,7 @@ class Shadow(NamedTuple):
 class Outline:
     def __init__(self, search: Search, centres: list[Probe]) -> None:
         self.chart = chart = search.chart
+        self._edges = search.edges
         near = [x for x in search.probes if x.excess[0] < _LARGEST_EXCESS and x not in centres]
         near.sort(key=lambda probe: abs(probe.excess[0] - 1))
         self._probes = [*(x for x in centres if not x.failed), *near[:_MOST_PROBES]]
@@ -60,7 +65,8 @@ class Outline:
         shift = probe.excess[0] - model.errors @ model.errors
         steps = np.sum((model.errors - left) ** 2, axis=1)
         # Along a flat direction a step changes no error, and still leaves the probe behind.
-        flat = np.sum(((places - probe.u[pair]) / np.ptp(self._axes, axis=0)[pair]) ** 2, axis=1)
+        radii = np.ptp(self._axes, axis=0)[pair] / _RADII_ACROSS
+        flat = np.sum(((places - probe.u[pair]) / radii) ** 2, axis=1)
         return np.sum(left**2, axis=1) + shift, steps + flat
 
     def shadow(self, i: int, j: int) -> Shadow:
@@ -74,5 +80,13 @@ class Outline:
             weights = weights + weight
             nearest = np.minimum(nearest, step)
         sizes = np.maximum(total / np.maximum(weights, 1e-300), np.sqrt(nearest) / _REACH)
+        sizes = np.minimum(sizes, _LARGEST_EXCESS).reshape(_RESOLUTION, -1)
         xs = self.chart.to_x(self._axes)
-        return Shadow(xs[:, i], xs[:, j], np.minimum(sizes, _LARGEST_EXCESS).reshape(len(xs), -1))
+        for normal, limit in zip(self._edges.normals, self._edges.limits, strict=True):
+            reaches = np.abs(normal) * np.ptp(xs, axis=0)
+            if np.delete(reaches, [i, j]).sum() < _ELSEWHERE * reaches.sum():
+                others = np.delete(normal * xs[_RESOLUTION // 2], [i, j]).sum()
+                beyond = normal[i] * xs[:, i] + normal[j] * xs[:, j, None] + others - limit
+                steps = np.hypot(*np.gradient(beyond)) + 1e-300
+                sizes = np.maximum(sizes, 1 + beyond / steps / _RESOLUTION)
+        return Shadow(xs[:, i], xs[:, j], sizes)

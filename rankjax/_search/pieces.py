@@ -30,11 +30,15 @@ _SAME_PIECE = 1.5
 # A further start gets so many probes to show a piece, or with no guide so many for each parameter.
 _PROBES_PER_START = 5
 _UNGUIDED_PROBES = 20
-# Once so many starts have failed to, only those that fit better than most of them are kept.
+# Once so many starts have failed to, only those that fit better than most of them are kept, and are
+# tried from the best down, until as many again have failed in a row.
 _MOST_FAILURES = 8
 # So many of the screen's long shots get a probe, and more only if its excess is below this.
 _LONG_SHOTS = 3
 _LONG_SHOT_EXCESS = 4.0
+# Another optimum of the sketch is given up if its excess is beyond this multiple of the first
+# start's, or of 1. That shows how far the sketch's optima lie from the test's.
+_HOPELESS = 15
 # An optimum is trusted to be the best if so many descents reached it.
 _TRUSTED_VOTES = 3
 # Merits this close are equal.
@@ -53,6 +57,7 @@ class Pieces:
         self._stop = len(search.probes) + probes
         # The costs of the further starts that showed no piece.
         self._failed: list[float] = []
+        self._failed_in_a_row = 0
         self._long_shots_left = _LONG_SHOTS
         # Whether the search for the estimate was all that it wanted to be.
         self._is_thorough = True
@@ -228,11 +233,15 @@ class Pieces:
         if len(self._failed) >= _MOST_FAILURES:
             usual = np.quantile(self._failed, 0.5, method="lower")
             self._starts = [start for start in self._starts if start.cost < usual]
+        if self._failed_in_a_row >= 2 * _MOST_FAILURES:
+            return []
         reaches = self._reaches(self._starts, targets)
-        return [self._starts[index] for index in np.argsort(-reaches) if reaches[index] > 0]
+        ahead = [self._starts[index] for index in np.argsort(-reaches) if reaches[index] > 0]
+        is_doubted = self._failed_in_a_row >= _MOST_FAILURES
+        return sorted(ahead, key=lambda start: start.cost) if is_doubted else ahead
 
-    def _try(self, start: Start, worst_excess: float = np.inf) -> bool:
-        """Whether it is or leads to an accepted point. It is given up if all tests are so far off."""
+    def _try(self, start: Start, worst_excess: float) -> bool:
+        """Whether it leads to an accepted point. It is given up if all tests are so far off."""
         search = self.search
         self._followed.append(start.u)
         found = first = search.probe(start.u)
@@ -251,8 +260,13 @@ class Pieces:
         search = self.search
         count = len(self.centres)
         while (untried := self.untried(targets)) and search.affords():
-            if not self._try(untried[0]):
-                self._failed.append(untried[0].cost)
+            start = untried[0]
+            hopeless = _HOPELESS * max(search.probes[0].excess[0], 1)
+            if self._try(start, hopeless if np.isfinite(start.cost) else np.inf):
+                self._failed_in_a_row = 0
+            else:
+                self._failed.append(start.cost)
+                self._failed_in_a_row += 1
         shots = search.screen.long_shots
         shots = list(itertools.compress(shots, self._reaches(shots, targets) > 0))
         for start in shots[: self._long_shots_left]:

@@ -2,10 +2,10 @@
 
 At a theta, each of the m data sets is paired with a new value: a simulated one or, for the observed
 data set, a candidate. Let u be a value on a normal scale, s its data set's score, and b how far one
-standard error of theta moves the values. Then t = (u - b s) / sqrt(1 + b^2) hardly depends on theta,
-as Student's t does not. A pair's variable is t^2, plus a small weight on the rest of u^2 and of the
-data set's own variable. The scale and b come from a pilot, so the pairs are exchangeable at the true
-theta. The interval holds the candidates that any theta accepts, and each end is sought along b.
+standard error of theta moves the values. Then t = (u - b s) / sqrt(1 + b^2) hardly depends on
+theta, as Student's t does not. A pair's variable is t^2, plus a small weight on the rest of u^2 and
+of the data set's own variable. The scale and b come from a pilot, so at the true theta the pairs
+are exchangeable. The interval holds the candidates that any theta accepts; its ends lie along b.
 """
 
 import math
@@ -131,25 +131,28 @@ class _Predictor:
     def affords(self) -> bool:
         return self.search.sketcher.left() >= self.cost
 
-    def value(self, data_set: np.ndarray) -> float:
-        if not self._layout.usable(data_set):
-            return math.nan
-        value = np.asarray(self._fn(self._layout.present(data_set)), float)
-        if value.size != 1:
+    def apply(self, stack: Float[np.ndarray, "sets n *row"]) -> Float[np.ndarray, " sets"]:
+        values = np.array([self._fn(self._layout.present(data_set)) for data_set in stack], float)
+        if values.size != len(stack):
             raise ValueError(
-                f"`predict` needs a function that returns one number, not the shape {value.shape}. "
-                "For a new row, try `lambda data: data[0]`."
+                "`predict` needs a function that returns one number, not the shape "
+                f"{values.shape[1:]}. For a new row, try `lambda data: data[0]`."
             )
-        if not np.isfinite(value):
-            raise ValueError(
-                f"The function to predict gave {value.item()} for a simulated data set. It must "
-                f"give a finite number for each.{self.search.sketcher.nan_hint}"
-            )
-        return value.item()
+        return values.ravel()
 
-    def _values(self, x: np.ndarray, first: int, count: int) -> np.ndarray:
-        data_sets = self.search.sketcher.data_sets(x, self._first + first + np.arange(count))
-        return np.array([self.value(data_set) for data_set in data_sets])
+    def _values(self, x: np.ndarray, first: int, count: int) -> Float[np.ndarray, " count"]:
+        """NaN where the simulation failed."""
+        sketcher = self.search.sketcher
+        parts = []
+        for stack, usable in sketcher.data_sets(x, self._first + first + np.arange(count)):
+            parts.append(np.full(len(stack), np.nan))
+            parts[-1][usable] = values = self.apply(stack[usable])
+            if not np.isfinite(values).all():
+                raise ValueError(
+                    "The function to predict must give a finite number for every data set, not "
+                    f"{values[~np.isfinite(values)][0]}.{sketcher.nan_hint}"
+                )
+        return np.concatenate(parts)
 
     def _drift(self, x: np.ndarray, steps: np.ndarray, scale: _Scale, pilot: np.ndarray) -> _Drift:
         """By differences under common keys, along each row of `steps`."""
@@ -302,8 +305,7 @@ def find_prediction(
 ) -> Interval:
     predictor = _Predictor(search, fn, level)
     # A function that cannot work fails here, before anything is simulated.
-    observed = np.asarray(search.ranker.data.values)
-    fn(jax.device_get(search.ranker.data.layout).present(observed))
+    predictor.apply(np.array(search.ranker.data.values)[None])
     if not predictor.affords():
         raise ValueError(
             f"The budget is too small for a prediction, which needs {predictor.cost:,} simulations "

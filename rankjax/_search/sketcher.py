@@ -124,13 +124,14 @@ class Sketcher:
         self.has_failed |= not usable.all()
         return stack, usable.reshape(len(points), -1)
 
-    def data_sets(self, x: np.ndarray, numbers: Int[np.ndarray, " sets"]) -> Iterator[np.ndarray]:
-        """Whole data sets at one theta, with these keys. Those that failed are infinite."""
+    def data_sets(
+        self, x: np.ndarray, numbers: Int[np.ndarray, " sets"]
+    ) -> Iterator[tuple[Float[np.ndarray, "sets n *row"], Bool[np.ndarray, " sets"]]]:
+        """Whole data sets at one theta, with these keys, some at a time; and which are usable."""
         size = max(_CELLS_AT_ONCE // self._layout.cells, 1)
-        for part in np.split(numbers, range(size, len(numbers), size)):
-            stack, usable = self._table.simulate(np.tile(x, (len(part), 1)), None, part)
-            stack[~usable] = np.inf
-            yield from stack
+        for start in range(0, len(numbers), size):
+            part = numbers[start : start + size]
+            yield self._table.simulate(np.tile(x, (len(part), 1)), None, part)
 
     def succeeds(
         self, points: Float[np.ndarray, "points p"], numbers: Int[np.ndarray, " sets"]

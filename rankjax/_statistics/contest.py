@@ -25,7 +25,7 @@ from .._simulators.simulations import Simulations
 from .._space.parameters import Parameters
 from .base import AbstractStatistic, Cost, Sizes
 
-# Each sum is scaled to be 0 at its median and 1 at this quantile, and so is the distance at 0 and 1.
+# Each sum is scaled to be 0 at its median and 1 at this quantile. So is the distance, from 0.
 _USUAL_SHARE = 0.95
 # The distance's weight; and the multiple of the usual beyond which it counts in full.
 _DISTANCE_WEIGHT = 0.2
