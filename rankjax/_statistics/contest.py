@@ -16,7 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
-from .._core.arrays import dot, positive_or, shared_quantile, whitener
+from .._core.arrays import dot, positive_or, shared_quantile, sort, whitener
+from .._core.trees import replace
 from .._data.data_set import Layout
 from .._features.scales import drawn_in
 from .._features.series import MOST_SEPARATE_COLUMNS, own_fit, shape
@@ -25,11 +26,15 @@ from .._simulators.simulations import Simulations
 from .._space.parameters import Parameters
 from .base import AbstractStatistic, Cost, Sizes
 
-# Each sum is scaled to be 0 at its median and 1 at this quantile. So is the distance, from 0.
+# A sum or a distance is usual up to this quantile.
 _USUAL_SHARE = 0.95
-# The distance's weight; and the multiple of the usual beyond which it counts in full.
-_DISTANCE_WEIGHT = 0.2
+_BEYOND_WEIGHT = 0.5
+# Sums of discrete data that differ by this share are equal but for rounding.
+_TIE = 1e-4
+# The weight of a usual distance; and the multiple of that beyond which it counts in earnest.
+_DISTANCE_WEIGHT = 0.5
 _LEASH = 1.8
+_STRAY_WEIGHT = 2.0
 # On standardised features. It mutes what the score has all but explained.
 _RIDGE = 0.03
 # Keeps the logarithm of a constant data set's spread finite.
@@ -71,9 +76,18 @@ def _marginal(data_set: Array) -> Float[Array, " k"]:
     return jnp.hstack([jnp.log(spreads), means, shapes]).T.ravel()
 
 
-def _scaled(z: Float[Array, " m"], usable: Bool[Array, " m"]) -> Float[Array, " m"]:
+def _surprise(z: Float[Array, " m"], usable: Bool[Array, " m"]) -> Float[Array, " m"]:
+    """Minus the log of each one's p-value among the m. Sums with long tails then drown no other.
+
+    That stops at log m, so the distance beyond the usual is added, which a small m needs.
+    """
+    usable &= ~jnp.isnan(z)
+    ordered = sort(jnp.where(usable, z, -jnp.inf))
+    at_least = len(z) - jnp.searchsorted(ordered, z * (1 - _TIE * jnp.sign(z)))
     middle = shared_quantile(z, usable, 0.5)
-    return (z - middle) / positive_or(shared_quantile(z, usable, _USUAL_SHARE) - middle, 1)
+    scaled = (z - middle) / positive_or(shared_quantile(z, usable, _USUAL_SHARE) - middle, 1)
+    beyond = _BEYOND_WEIGHT * jnp.log(jnp.maximum(scaled, 1))
+    return jnp.log(usable.sum() / jnp.maximum(at_least, 1)) + beyond
 
 
 def _sums(
@@ -96,13 +110,11 @@ def _sums(
 
 
 class Contest(AbstractStatistic):
-    """`own` has been traced already."""
-
     own: AbstractStatistic
     outlooks: list[Outlook]
 
     def traced(self, theta: Parameters, layout: Layout) -> Self:
-        return self
+        return replace(self, own=self.own.traced(theta, layout))
 
     def cost(self, sizes: Sizes) -> Cost:
         cost = self.own.cost(sizes)
@@ -125,6 +137,6 @@ class Contest(AbstractStatistic):
         if assessment.scores is not None:
             scores, distances, _ = assessment.scores
             distances /= positive_or(shared_quantile(distances, usable, _USUAL_SHARE), 1)
-            held = _DISTANCE_WEIGHT * distances + jnp.maximum(distances - _LEASH, 0)
+            held = _DISTANCE_WEIGHT * distances + _STRAY_WEIGHT * jnp.maximum(distances - _LEASH, 0)
         sums = jnp.vstack([assessment.misfit, *(_sums(x, scores, usable) for x in aspects)])
-        return jax.vmap(_scaled, (0, None))(sums, usable).max(0) + held
+        return jax.vmap(_surprise, (0, None))(sums, usable).max(0) + held

@@ -17,6 +17,7 @@ from rankjax._features.whitening import apply, pooled_whitening
 from rankjax._ranking.ranker import draw_noise
 from rankjax._search.probe import evaluate
 from rankjax._space.quantity import Quantity
+from rankjax._statistics.contest import Contest, Outlook
 from rankjax._statistics.simulated_score import Pool
 from tests.common import FALSE_ALARM, NORMAL, learned, uniformity
 
@@ -67,6 +68,16 @@ def test_coverage_holds_when_half_the_simulations_fail(name):
     # Among m' = 1 + Binomial(9, 1/2) data sets, ceil(m' / 2) ranks are accepted: 55% on average.
     assert audit.coverage == pytest.approx(0.548, abs=4 * audit.standard_error)
     assert 1900 < audit.dropped < 2200
+
+
+@pytest.mark.slow
+def test_the_test_that_compares_models_is_uniform():
+    structure = learned(rj.RankTest(series, {"y": X}, BOUNDS, key=0)).structure
+    statistic = Contest(rj.SimulatedScore(pilot=32), [Outlook(structure, X[None] / (X @ X) ** 0.5)])
+    for scale, step in [(1.0, 0.0), (0.4, 1.0)]:
+        theta = {"loc": 0.2, "scale": scale, "step": step, "failing": 0.0}
+        options = {"repeats": SCORE_REPEATS, "statistic": statistic, "m": M, "level": 0.9}
+        assert uniformity(rj.audit(rounded, theta, ROWS, key=1, **options).ranks, M) > FALSE_ALARM
 
 
 def test_the_contract_catches_a_bandwidth_from_the_observed_data():
