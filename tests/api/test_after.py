@@ -123,8 +123,8 @@ def test_a_new_row_is_predicted_nearly_as_by_student():
 
 
 def test_a_predicted_count_has_whole_ends_that_it_can_reach():
-    low, high = normal_result().predict(lambda data: np.sum(data > 6))
-    assert low == 0 and high in (2, 3, 4)
+    low, high = normal_result().predict(lambda data: np.sum(data > 5))
+    assert low == 0 and high in (3, 4, 5)
     assert tuple(normal_result().predict(len)) == (50, 50)
 
 
@@ -210,8 +210,13 @@ def test_a_statistic_with_no_score_answers_too():
 
 @pytest.mark.slow
 def test_a_rival_shows_what_a_model_cannot_see_of_itself():
-    results = after.returns(0)
-    assert rj.compare(results).kept == ["GARCH"]
+    results = after.returns(1)
+    p_values = rj.compare(results).p_values
+    assert (
+        p_values["independent t"]
+        < 0.02
+        < min(p_values["GARCH"], results["independent t"].fit_p_value)
+    )
     data = after.regression_data(0, np.array([1, 0.5, 0.8, 0, 0]))
     comparison = rj.compare({k: after.regress(data, k, 0) for k in (2, 3, 4)})
     assert comparison.kept == [3, 4] and comparison.p_values[2] < 0.01
