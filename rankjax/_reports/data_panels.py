@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from matplotlib import ticker
+from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from scipy import ndimage
 
@@ -30,6 +30,12 @@ _MOST_COVARIATES = 3
 _MOST_GROUPS = 40
 _MOST_SERIES = 40
 _MOST_LABELLED_ROWS = 5
+_MOST_MARKED = 60
+# A covariate with so few values is drawn as groups.
+_FEW_VALUES = 5
+# So many characters fit under an axis, and in a line of a title.
+_TICK_CHARACTERS = 45
+_TITLE_CHARACTERS = 58
 # A distribution function is drawn at so many values.
 _RESOLUTION = 300
 # A long band is smoothed over one part in so many of its length.
@@ -112,12 +118,14 @@ def _curve(values: Values, name: str, axis: _Axis, is_series: bool, ax: Axes) ->
     x = _places(axis)[order]
     _band(ax, x, values[1:, order], len(x) // _WINDOWS)
     if is_series:
-        marker = "." if len(x) <= 60 else None
-        ax.plot(x, values[0, order], marker=marker, linewidth=0.8, **_OBSERVED)
+        marker = "." if len(x) <= _MOST_MARKED else None
+        width = np.clip(10 / np.sqrt(len(x)), 0.3, 1)
+        ax.plot(x, values[0, order], marker=marker, linewidth=width, **_OBSERVED)
     else:
         _dots(ax, x, values[0, order])
     if axis.column.is_time:
-        ax.tick_params("x", labelrotation=30)
+        locator = dates.AutoDateLocator(maxticks=6)
+        ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
     _name_axes(ax, axis.name, name)
 
 
@@ -153,7 +161,7 @@ def _groups(values: Values, name: str, axis: _Axis, ax: Axes) -> None:
     ax.hlines(means[0], x - 0.35, x + 0.35, color="black", linewidth=1.5)
     texts = axis.column.labels
     ticks = [f"{label:g}" if texts is None else literal(texts[int(label)]) for label in labels[x]]
-    is_crowded = sum(map(len, ticks)) + len(ticks) > 45
+    is_crowded = sum(map(len, ticks)) + len(ticks) > _TICK_CHARACTERS
     ax.set_xticks(
         x, ticks, rotation=90 * is_crowded, fontsize="xx-small" if len(x) > 20 else "small"
     )
@@ -174,7 +182,7 @@ def _against(values: Values, name: str, axis: _Axis, ax: Axes) -> None:
     seen = ~np.isnan(places)
     distinct = len(np.unique(places[seen]))
     is_binary = len(np.unique(values[~np.isnan(values)])) <= 2
-    if axis.column.labels is not None or distinct <= 5:
+    if axis.column.labels is not None or distinct <= _FEW_VALUES:
         return _groups(values, name, axis, ax)
     if _is_smooth(values, places) and not is_binary:
         return _curve(values, name, axis, False, ax)
@@ -302,7 +310,8 @@ def _sorted_errors(errors: Values, finding: Finding | None, name: str, ax: Axes)
     _name_axes(ax, "sorted errors, simulated", f"sorted errors of {name}")
     if finding:
         ax.set_title(
-            textwrap.fill(f"The data have {describe_finding(finding)}", 58), fontsize="small"
+            textwrap.fill(f"The data have {describe_finding(finding)}", _TITLE_CHARACTERS),
+            fontsize="small",
         )
 
 

@@ -28,7 +28,8 @@ from .base import AbstractStatistic, Cost, Sizes
 
 # A sum or a distance is usual up to this quantile.
 _USUAL_SHARE = 0.95
-_BEYOND_WEIGHT = 0.5
+# Enough for one far-out sum to pass the highest ranks of all the others.
+_BEYOND_WEIGHT = 2.0
 # Sums of discrete data that differ by this share are equal but for rounding.
 _TIE = 1e-4
 # The weight of a usual distance; and the multiple of that beyond which it counts in earnest.
