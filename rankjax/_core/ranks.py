@@ -33,6 +33,11 @@ def _exact(level: float) -> Fraction:
     return Fraction(float(level)).limit_denominator(10**6)
 
 
+def plain_p_value(p_value: Any) -> float:
+    """In float32, 50 / 1000 is a little over 0.05."""
+    return round(float(p_value), 7)
+
+
 def least_m(level: float) -> int:
     """The smallest m at which a test of this level can reject."""
     return math.ceil(1 / max(1 - _exact(level), Fraction(1, 10**7)))

@@ -7,7 +7,7 @@ import functools
 import textwrap
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -47,8 +47,13 @@ _BINS = 10
 _ROWS_PER_BIN = 8
 # Rows with more columns than this, and no names, are taken as trajectories.
 _LEAST_TRAJECTORY = 5
-_BAND = {"color": ORANGE, "alpha": 0.35, "linewidth": 0, "label": "95% of simulations"}
-_OBSERVED = {"color": "black", "label": "observed"}
+_BAND: dict[str, Any] = {
+    "color": ORANGE,
+    "alpha": 0.35,
+    "linewidth": 0,
+    "label": "95% of simulations",
+}
+_OBSERVED: dict[str, Any] = {"color": "black", "label": "observed"}
 
 
 class _Axis(NamedTuple):
@@ -67,7 +72,7 @@ def _quantiles(simulated: np.ndarray) -> np.ndarray:
 
 
 def _band(
-    ax: Axes, x: np.ndarray, simulated: np.ndarray, window: int = 1, **style: str
+    ax: Axes, x: np.ndarray, simulated: np.ndarray, window: int = 1, **style: Any
 ) -> np.ndarray:
     """Its distances from the mean are averaged over `window` positions, to hide their noise."""
     ends = _quantiles(simulated)
@@ -80,9 +85,9 @@ def _band(
     return ends
 
 
-def _dots(ax: Axes, x: np.ndarray, y: np.ndarray, **style: object) -> None:
+def _dots(ax: Axes, x: np.ndarray, y: np.ndarray, **style: Any) -> None:
     size = np.clip(60 / np.sqrt(len(y)), 1, 7)
-    ax.plot(x, y, ".", markersize=size, rasterized=len(y) > 5000, **_OBSERVED | style)  # pyright: ignore
+    ax.plot(x, y, ".", markersize=size, rasterized=len(y) > 5000, **_OBSERVED | style)
 
 
 def _places(axis: _Axis) -> np.ndarray:
@@ -230,7 +235,7 @@ def _structured(
     values: Values, name: str, context: list[_Axis], structure: Structure, room: int
 ) -> list[Panel]:
     n = values.shape[1]
-    # Each row's place among the structure's rows.
+    # The data's row for each of the structure's.
     rows = np.argsort(np.argsort(structure.places[0]))
     if structure.ages is not None:
         series = np.cumsum(structure.ages == 0) - 1
@@ -305,8 +310,12 @@ def _sorted_errors(errors: Values, finding: Finding | None, name: str, ax: Axes)
     for row in finding.rows[:_MOST_LABELLED_ROWS] if finding else []:
         place = x[rows == row][0], errors[0, row]
         side = 1 if place[0] < 0 else -1
-        style = {"fontsize": "x-small", "va": "center", "ha": "left" if side > 0 else "right"}
-        ax.annotate(f"row {row}", place, (5 * side, 0), textcoords="offset points", **style)  # pyright: ignore
+        style: dict[str, Any] = {
+            "fontsize": "x-small",
+            "va": "center",
+            "ha": "left" if side > 0 else "right",
+        }
+        ax.annotate(f"row {row}", place, (5 * side, 0), textcoords="offset points", **style)
     _name_axes(ax, "sorted errors, simulated", f"sorted errors of {name}")
     if finding:
         ax.set_title(

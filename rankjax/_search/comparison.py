@@ -5,7 +5,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._core.arrays import float_dtype
-from .._core.ranks import Band
+from .._core.ranks import Band, plain_p_value
 from .._core.terminal import meter
 from .._learning.curves import learn_curves
 from .._learning.table import Table
@@ -83,7 +83,7 @@ def find_model_p_value(trail: Trail, outlooks: list[Outlook], spent: int) -> tup
         if tried and (tried >= most or greatest > _AMPLE):
             break
         p_value, accepted = test(chart.to_x(probe.u))
-        greatest = max(greatest, float(p_value))
+        greatest = max(greatest, plain_p_value(p_value))
         is_kept |= bool(accepted)
         meter().count(ranker.simulations_per_rank)
     return greatest, is_kept

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .._core.ranks import Band
+from .._core.ranks import Band, plain_p_value
 from .._core.trees import replace
 from .._statistics.simulated_score import SimulatedScore
 from .budget import default_cap
@@ -33,7 +33,7 @@ def check_fit(pieces: Pieces, lags: int, may_simulate: bool) -> FitCheck:
     if ranker.statistic.sees_misfit:
         if not ranker.statistic.leaves_misfit(ranker.sizes):
             return FitCheck(None, "the parameters use up all the features")
-        p_value = float(pieces.estimate.verdict.fit_p_value)
+        p_value = plain_p_value(pieces.estimate.verdict.fit_p_value)
         if p_value <= MISFIT_LEVEL and not pieces.is_trusted:
             return FitCheck(
                 None, "the simulations ran out before a good fit was found or ruled out"
@@ -56,4 +56,4 @@ def check_fit(pieces: Pieces, lags: int, may_simulate: bool) -> FitCheck:
     second = Pieces(Search(default, search.chart, band, budget=default_cap(default, 0) - learning))
     second.find(pieces.estimate.u, all_pieces=False)
     spent = second.search.simulations + learning
-    return FitCheck(float(second.estimate.verdict.fit_p_value), simulations=spent)
+    return FitCheck(plain_p_value(second.estimate.verdict.fit_p_value), simulations=spent)

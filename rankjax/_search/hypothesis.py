@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from .._core.ranks import plain_p_value
 from .._statistics.split import straying
 from .intervals import Interval
 from .local_model import Linear
@@ -119,7 +120,7 @@ class Hypothesis:
     def _p_value(self, probe: Probe) -> float:
         z = self._variables(probe)
         is_own = len(self.rows) == 1 or not self.search.guided
-        exact = float(probe.verdict.p_value[self.rows[0]])
+        exact = plain_p_value(probe.verdict.p_value[self.rows[0]])
         if probe.failed or (is_own and z[0] == probe.verdict.observed[self.rows[0]]):
             return exact
         return share_at_least(z[0], z[1:])
@@ -199,7 +200,7 @@ def find_p_value(
     middles = search.target(index).values(np.array([centre.u for centre in centres]))
     may_be_a_gap = middles.min() < value < middles.max()
     if value in interval and not may_be_a_gap:
-        return max(found, 1 - interval.level + 1 / search.ranker.m)
+        return max(found, plain_p_value(1 - interval.level + 1 / search.ranker.m))
     return found
 
 

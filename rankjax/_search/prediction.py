@@ -44,6 +44,7 @@ _STEP = 1.5
 _CANDIDATES = np.linspace(-8, 8, 3201)
 # A budget is shared among about so many thetas.
 _USUAL_THETAS = 7
+_LEAST_USUAL_PAIRS = 200
 # The search goes these multiples of the way to where an end should be. It then goes further by the
 # factor, so many times at most, while that gains this share of the width.
 _LENGTHS = (1.0, 1.0, 1.6)
@@ -117,6 +118,8 @@ class _Predictor:
         unit = least_m(level)
         # The pilot and the differences take about as many again.
         affordable = (search.sketcher.left() / _USUAL_THETAS - search.cost) / 2
+        # With `iid`, a test takes far fewer simulations than m, and so should this.
+        affordable = min(affordable, max(search.cost, _LEAST_USUAL_PAIRS))
         self.pairs = int(min(m, max(affordable // unit, 1) * unit))
         self.band = Band.of(self.pairs, level)
         self._pilot = max(round(_PILOT_SHARE * self.pairs), _LEAST_PILOT)

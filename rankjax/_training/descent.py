@@ -54,7 +54,7 @@ class Problem(eqx.Module):
         if statistic.guided:
             # Its own Jacobian gives a gradient that is cheaper than autodiff, and sees counts.
             work = Evaluation(ranker, stop_gradient(theta))
-            z, _, guide, _ = work.assess(jnp.zeros((0, len(x))))
+            z, _, guide, *_ = work.assess(jnp.zeros((0, len(x))))
             assert guide is not None
             slope = -2 * dot(guide.score, guide.factor)
             ranking = work.ranking(z[0])
