@@ -89,6 +89,19 @@ class Layout(eqx.Module):
             return values
         return responses.decode(values) | fixed
 
+    def present_in_numpy(self, values: Float[np.ndarray, "n *row"]) -> Any:
+        """The same, but with labels as text, and by name if the simulator returns a frame."""
+        responses, fixed = self._columns.value
+        if responses.is_plain:
+            return values
+        columns = responses.decode(values)
+        for response in responses.columns:
+            if response.labels is not None:
+                # The last is for an empty cell, or a label that the first simulations lacked.
+                codes = np.nan_to_num(columns[response.name], nan=-1).clip(-1).astype(int)
+                columns[response.name] = np.array([*response.labels, ""])[codes]
+        return columns | fixed if responses.is_named else columns[responses.names[0]]
+
 
 class DataSet(eqx.Module):
     """The columns that the simulator returns, as one array, with the layout of the whole table."""

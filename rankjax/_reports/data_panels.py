@@ -139,7 +139,7 @@ def _several_series(series: Float[np.ndarray, "sets series times"], name: str, a
     _band(ax, times, series[1:].reshape(-1, len(times)))
     lines = ax.plot(times, series[0, :_MOST_SERIES].T, color="black", linewidth=0.6, alpha=0.6)
     lines[0].set_label("observed")
-    _name_axes(ax, "position in the series", name)
+    _name_axes(ax, "position", name)
 
 
 def _group_means(values: Values, codes: np.ndarray) -> Float[np.ndarray, "sets groups"]:

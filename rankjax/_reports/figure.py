@@ -49,6 +49,8 @@ def draw_inference(search: Search, trail: Trail, summary: Summary) -> Figure:
     is_forest = size > _MOST_PAIRED or bool(search.chart.step.any() and size > 1)
     # Under misfit, the exact tests may all reject.
     is_forest |= size == 1 and summary.is_misfit
+    # The probes would outline far less than the intervals allow.
+    is_forest |= any(x.approximate and x.at_bound for x in summary.intervals.values())
     blocks = _blocks(summary.intervals)
     width = 4.2 if is_forest else max(4.2, 1.8 * size)
     height = _ROW * len(summary.intervals) + _AXIS * len(blocks) + 0.5 if is_forest else width - 0.6

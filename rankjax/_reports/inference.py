@@ -100,7 +100,7 @@ class Inference:
 
         Args:
             fn: From a data set to one number, in NumPy or in JAX. It gets an array, or a dict of
-                columns if the simulator returns a dict.
+                columns if the simulator names them.
             level: By default, the result's.
 
         >>> data, bounds = [3, 12, 4, 1, 7], {"rate": (1e-3, 10)}

@@ -14,7 +14,7 @@ class Profile:
 
     Attributes:
         values: In order, over the interval and a little beyond it.
-        p_values: As `Inference.p_value` gives them, from a shorter search.
+        p_values: As `Inference.p_value` gives them. A budget is shared among them all.
         interval: The result's interval for that name.
     """
 

@@ -2,7 +2,8 @@
 
 Each theta that holds the values has an exact p-value, from the test aimed at those quantities. The
 greatest is sought as a constrained estimate is: by Fisher scoring, with the values held. It starts
-from the middle of each piece, and on the way to the end that the interval's own search found.
+from the middle of each piece, on the way to the end that the interval's own search found, and from
+the nearest accepted probe.
 """
 
 import contextlib
@@ -38,7 +39,6 @@ _TIE = 1e-4
 # A profile has about so many values, and goes this share of the interval's width past its ends.
 _PROFILE_VALUES = 25
 _PROFILE_MARGIN = 0.3
-_PROFILE_STEPS = 1
 # Each further piece adds values at these distances from its middle, in its radii.
 _AROUND_A_PIECE = np.array([-1.2, -0.5, 0, 0.5, 1.2])
 _MOST_PROFILED_PIECES = 8
@@ -61,6 +61,8 @@ class Hypothesis:
         self.search = search
         self.targets = [search.target(index) for index in indices]
         self.rows = [target.row for target in self.targets]
+        # The test that steers: the one aimed at a single quantity, and else the joint one.
+        self._row = self.rows[0] if len(self.rows) == 1 else 0
         self.values = np.array(values, float)
 
     def _constraints(self, u: np.ndarray, frame: np.ndarray) -> Linear:
@@ -106,8 +108,7 @@ class Hypothesis:
         """Of the m data sets, with the observed one's lowered by what is forgiven."""
         assert probe.ranked is not None
         variables, scores = probe.ranked
-        row = self.rows[0] if len(self.rows) == 1 else 0
-        z = np.append(probe.observed[row], variables[row, 1:])
+        z = np.append(probe.observed[self._row], variables[self._row, 1:])
         if len(self.rows) == 1 or scores is None or probe.guide is None:
             return z
         # As for one aim, but along all of them.
@@ -120,14 +121,14 @@ class Hypothesis:
     def _p_value(self, probe: Probe) -> float:
         z = self._variables(probe)
         is_own = len(self.rows) == 1 or not self.search.guided
-        exact = plain_p_value(probe.verdict.p_value[self.rows[0]])
-        if probe.failed or (is_own and z[0] == probe.verdict.observed[self.rows[0]]):
+        exact = plain_p_value(probe.verdict.p_value[self._row])
+        if probe.failed or (is_own and z[0] == probe.verdict.observed[self._row]):
             return exact
         return share_at_least(z[0], z[1:])
 
     def _merit(self, probe: Probe) -> tuple[float, float]:
         """Higher is better. Far from the data, p-values all tie."""
-        return self._p_value(probe), -probe.excess[self.rows[0] if len(self.rows) == 1 else 0]
+        return self._p_value(probe), -probe.excess[self._row]
 
     def _starts(self, centres: list[Probe]) -> Iterator[np.ndarray]:
         found = []
@@ -139,6 +140,23 @@ class Hypothesis:
         yield from (u for _, u, _ in found[:_MOST_PIECES])
         if found and len(self.targets) == 1:
             yield from self._towards_end(found[0][2])
+        if found:
+            yield from self._from_nearest_probe(found[0][2])
+
+    def _from_nearest_probe(self, centre: Probe) -> Iterator[np.ndarray]:
+        """A model at the middle cannot follow a ridge that curves."""
+        accepted = self.search.accepted(self._row)
+        if not accepted:
+            return
+        us = np.array([probe.u for probe in accepted])
+        frame = self.search.frame(centre, 0)
+        gaps = [
+            (target.values(us) - value) / (target.rise(centre.u, frame)[1] or 1)
+            for target, value in zip(self.targets, self.values, strict=True)
+        ]
+        probe = accepted[np.argmin(np.nan_to_num(np.sum(np.square(gaps), axis=0), nan=np.inf))]
+        if (u := self.nearest(probe.u, self._model(probe))) is not None:
+            yield u
 
     def _towards_end(self, centre: Probe) -> Iterator[np.ndarray]:
         """The other parameters stray on the way to an end, to where the test is kindest."""
@@ -153,9 +171,7 @@ class Hypothesis:
             if (u := self.nearest(start, Linear(0 * model.errors, model.slopes))) is not None:
                 yield u
 
-    def greatest_p_value(
-        self, centres: list[Probe], steps: int = _MOST_STEPS, probes: float = np.inf
-    ) -> float:
+    def greatest_p_value(self, centres: list[Probe], probes: float = np.inf) -> float:
         """It makes at least one probe, and otherwise at most `probes`."""
         search = self.search
         tried: list[Probe] = []
@@ -172,7 +188,7 @@ class Hypothesis:
             raise UnattainableError
         factor = 1 if search.guided else _UNGUIDED_FACTOR
         setbacks = 0
-        for _ in range(factor * steps):
+        for _ in range(factor * _MOST_STEPS):
             best = max(tried, key=self._merit)
             errors, slopes = self._model(centres[0] if best.failed else best)
             errors = errors * (not best.failed) / (1 + setbacks)
@@ -192,11 +208,10 @@ def find_p_value(
     index: int,
     value: float,
     interval: Interval,
-    steps: int = _MOST_STEPS,
     probes: float = np.inf,
 ) -> float:
     """For one quantity. Where doubt moved its interval's end outward, the p-value rises too."""
-    found = Hypothesis(search, [index], [value]).greatest_p_value(centres, steps, probes)
+    found = Hypothesis(search, [index], [value]).greatest_p_value(centres, probes)
     middles = search.target(index).values(np.array([centre.u for centre in centres]))
     may_be_a_gap = middles.min() < value < middles.max()
     if value in interval and not may_be_a_gap:
@@ -237,10 +252,11 @@ def find_profile(
     """The p-values at values around the interval, but for those that no theta has."""
     values = _profiled_values(search, centres, index, interval)
     curve = {}
-    for done, value in enumerate(values.tolist()):
+    # Outward from the estimate, so that each value's search can start from the last one's.
+    (middle,) = search.target(index).values(centres[0].u[None])
+    for done, value in enumerate(sorted(values.tolist(), key=lambda value: abs(value - middle))):
         probes = search.probes_left // (len(values) - done)
         if search.affords():
             with contextlib.suppress(UnattainableError):
-                given = index, value, interval, _PROFILE_STEPS, probes
-                curve[value] = find_p_value(search, centres, *given)
-    return curve
+                curve[value] = find_p_value(search, centres, index, value, interval, probes)
+    return dict(sorted(curve.items()))

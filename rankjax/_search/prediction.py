@@ -135,7 +135,8 @@ class _Predictor:
         return self.search.sketcher.left() >= self.cost
 
     def apply(self, stack: Float[np.ndarray, "sets n *row"]) -> Float[np.ndarray, " sets"]:
-        values = np.array([self._fn(self._layout.present(data_set)) for data_set in stack], float)
+        data_sets = map(self._layout.present_in_numpy, stack)
+        values = np.array([self._fn(data_set) for data_set in data_sets], float)
         if values.size != len(stack):
             raise ValueError(
                 "`predict` needs a function that returns one number, not the shape "
@@ -331,6 +332,7 @@ def find_prediction(
     if np.sum(simulated == simulated.max()) > len(sights):
         high = min(high, simulated.max())
     if np.all(simulated % 1 == 0):
+        low = max(low, 0) if simulated.min() >= 0 else low
         low, high = sorted([np.ceil(low - _ROUNDING), np.floor(high + _ROUNDING)])
     at_bound = [bool(search.chart.on_edge(sights[i].probe.u).any()) for i in reaches.argmax(0)]
     unsettled = [any(not x.is_done for x in walks if x.side == side) for side in (0, 1)]

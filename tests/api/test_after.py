@@ -141,6 +141,23 @@ def test_a_bad_function_to_predict_is_named(fn, error, message):
         normal_result().predict(fn)
 
 
+@pytest.mark.slow
+def test_a_function_to_predict_gets_labels_as_text():
+    def votes(rng, theta, n):
+        return {"vote": np.where(rng.random(n) < theta["p"], "yes", "no")}
+
+    data = {"vote": ["yes"] * 30 + ["no"] * 10}
+    result = rj.infer(rj.from_numpy(votes), data, {"p": (0, 1)}, key=0, m=200)
+    low, high = result.predict(lambda new: np.sum(new["vote"] == "yes"))
+    assert 17 <= low <= 24 and 35 <= high <= 40
+
+
+@pytest.mark.slow
+def test_a_profile_follows_a_ridge_that_curves():
+    profile = AWKWARD["unknown-trials"].infer(0, m=200).profile("trials")
+    assert profile.p_values[profile.values > 20].min() > 0.3
+
+
 def searches_at_the_truth(repeats):
     """With other data and keys, and the compiled code of `with_ratio`."""
     trail = with_ratio().trail
