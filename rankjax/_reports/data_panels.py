@@ -53,6 +53,7 @@ _BAND: dict[str, Any] = {
     "linewidth": 0,
     "label": "95% of simulations",
 }
+_MEANS = "95% of simulated means"
 _OBSERVED: dict[str, Any] = {"color": "black", "label": "observed"}
 
 
@@ -159,7 +160,7 @@ def _groups(values: Values, name: str, axis: _Axis, ax: Axes) -> None:
     means = _group_means(values, codes)
     x = np.arange(means.shape[1])
     low, _, high = _quantiles(means[1:])
-    ax.bar(x, high - low, 0.7, low, **_BAND | {"label": "95% of simulated means"})
+    ax.bar(x, high - low, 0.7, low, **_BAND).set_label(_MEANS)
     ax.use_sticky_edges = False
     jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(codes))
     _dots(ax, codes + jitter, values[0], alpha=0.4)
@@ -198,7 +199,7 @@ def _against(values: Values, name: str, axis: _Axis, ax: Axes) -> None:
     x = _places(_Axis(axis.name, Column(middles, is_time=axis.column.is_time)))
     means = _group_means(values[:, seen], codes)
     _dots(ax, _places(axis), values[0], alpha=0.3)
-    _band(ax, x, means[1:], label="95% of simulated means")
+    _band(ax, x, means[1:], label=_MEANS)
     ax.plot(x, means[0], "o-", color="black", markersize=3.5, linewidth=1, label="means in bins")
     return _name_axes(ax, axis.name, name)
 

@@ -45,6 +45,9 @@ _SHRINKAGE = 0.7
 _GROWTH = 1.5
 # Such a probe says little about the end, and counts as this much of an idle one.
 _LOST_IDLE = 0.3
+# After so many idle probes, a nearer miss shortens the steps too. A far valley that is never quite
+# accepted would otherwise use up the patience, and leave the way there untried.
+_IDLE_AT_FULL_REACH = 3
 
 
 class Plan(NamedTuple):
@@ -182,6 +185,6 @@ class Climb:
         self.rejected += [] if probe.accepted[row] else [probe]
         if probe.accepted[row]:
             self._reach = min(WIDEST_REACH, _GROWTH * self._reach)
-        elif is_lost:
+        elif is_lost or (size > _LARGEST_CENTRE and self._idle > _IDLE_AT_FULL_REACH):
             step = np.max(np.abs(probe.u - self.centre.u) / self.search.chart.span)
             self._reach = _SHRINKAGE * min(self._reach, step)
