@@ -221,8 +221,8 @@ class Pieces:
 
     def _reaches(self, starts: list[Start], targets: list[Target]) -> np.ndarray:
         """The greatest for any target; and 0 for a start that is not new."""
-        if not starts:
-            return np.empty(0)
+        if not (starts and targets):
+            return np.zeros(len(starts))
         us = [start.u for start in starts]
         frame = self.search.frame(self.estimate, 0)
         reaches = np.fmax.reduce([self._reach(np.array(us), target, frame) for target in targets])
