@@ -89,7 +89,8 @@ class RowFeatures(eqx.Module):
         gaps = jnp.diff(knots, axis=1)
         self.middles = knots[:, :-1] + gaps / 2
         self.slopes = 1 / jnp.maximum(positive_or(gaps, 1), 1 / FARTHEST)
-        self.usual_range = _usual_range(current, design.steps)
+        # Where holes are simulated, few values may only mean few events.
+        self.usual_range = _usual_range(current, design.steps * (design.missing != "simulated"))
         self.extras_mean = 0.0
         self.extras_scale = 1.0
         self.extras_skew = 0.0
