@@ -130,7 +130,7 @@ def _curve(values: Values, name: str, axis: _Axis, is_series: bool, ax: Axes) ->
     else:
         _dots(ax, x, values[0, order])
     if axis.column.is_time:
-        locator = dates.AutoDateLocator(maxticks=6)
+        locator = dates.AutoDateLocator(minticks=3, maxticks=8)
         ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
     _name_axes(ax, axis.name, name)
 
