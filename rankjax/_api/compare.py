@@ -7,7 +7,7 @@ import numpy as np
 from .._core.terminal import metered
 from .._reports.comparison import Comparison
 from .._reports.inference import Inference
-from .._search.comparison import find_model_p_value, find_outlook
+from .._search.comparison import find_outlook, find_standing
 
 # For the progress bar: a model usually takes about so many tests.
 _USUAL_TESTS = 6
@@ -32,17 +32,17 @@ def compare(results: Mapping[str, Inference]) -> Comparison:
     """
     _check(results)
     trails = {name: result.trail for name, result in results.items()}
-    rankers = [trail.test.ranker(trail.chart.theta) for trail in trails.values()]
-    with metered(_USUAL_TESTS * sum(ranker.simulations_per_rank for ranker in rankers)):
+    with metered(_USUAL_TESTS * sum(x.ranker.simulations_per_rank for x in trails.values())):
         found = {name: find_outlook(trail) for name, trail in trails.items()}
         outlooks = [outlook for outlook, _ in found.values() if outlook is not None]
-        verdicts = {
-            name: find_model_p_value(trail, outlooks, spent=found[name][1])
+        standings = {
+            name: find_standing(trail, outlooks, spent=found[name][1])
             for name, trail in trails.items()
         }
     return Comparison(
-        p_values={name: p_value for name, (p_value, _) in verdicts.items()},
-        kept=[name for name, (_, is_kept) in verdicts.items() if is_kept],
+        p_values={name: x.p_value for name, x in standings.items()},
+        kept=[name for name, x in standings.items() if x.is_kept],
+        undecided=[name for name, x in standings.items() if x.is_undecided],
         parameters={name: trail.chart.size for name, trail in trails.items()},
         level=min(result.level for result in results.values()),
     )
@@ -59,9 +59,7 @@ def _check(results: Mapping[str, Inference]) -> None:
     if len(results) < 2:
         raise ValueError("`compare` needs two results or more. For one, see its `fit_p_value`.")
     values = {
-        name: np.asarray(x.test.ranker(x.trail.chart.theta).data.values).reshape(
-            len(x.test.table), -1
-        )
+        name: np.asarray(x.trail.ranker.data.values).reshape(len(x.test.table), -1)
         for name, x in results.items()
     }
     first, *others = results

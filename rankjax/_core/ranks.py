@@ -21,6 +21,8 @@ _LARGEST_EXCESS = 1e12
 # A theta where fewer of the simulations succeed lies outside the parameter space. Too few data
 # sets would be left to reject it, wherever it lies.
 LEAST_SUCCESS = 1 / 50
+# Sums of discrete data that differ by this share are equal but for rounding.
+TIE = 1e-4
 
 
 def _exact(level: float) -> Fraction:

@@ -88,6 +88,11 @@ class Structure(eqx.Module):
     def rows(self) -> int:
         return self.places.shape[1]
 
+    @property
+    def data_rows(self) -> Int[np.ndarray, " rows"]:
+        """The data's row for each of these. Not for compiled code."""
+        return np.argsort(np.argsort(self.places[0]))
+
     def arrange(self, data_set: Float[Any, "n *row"]) -> Float[Any, "columns rows"]:
         """The cells, transformed, in NumPy or in JAX. A hole stays NaN."""
         return self.arrange_all(data_set[None])[0]

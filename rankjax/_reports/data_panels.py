@@ -236,8 +236,7 @@ def _structured(
     values: Values, name: str, context: list[_Axis], structure: Structure, room: int
 ) -> list[Panel]:
     n = values.shape[1]
-    # The data's row for each of the structure's.
-    rows = np.argsort(np.argsort(structure.places[0]))
+    rows = structure.data_rows
     if structure.ages is not None:
         series = np.cumsum(structure.ages == 0) - 1
         table = np.full((len(values), series.max() + 1, structure.ages.max() + 1), np.nan)

@@ -69,15 +69,16 @@ class Inference:
         True
         """
         hypothesis = read_hypothesis(values, self.trail)
-        indices = [self.trail.index(name) for name in hypothesis]
-        centres = self.trail.centres
-        with self.trail.resumed() as search:
+        trail = self.trail
+        indices = [trail.index(name) for name in hypothesis]
+        with trail.resumed() as search:
             try:
                 if len(hypothesis) > 1:
                     joint = Hypothesis(search, indices, list(hypothesis.values()))
-                    return joint.greatest_p_value(centres)
+                    found = joint.greatest_p_value(trail.centres)
+                    return found if trail.is_trusted else trail.not_rejected(found)
                 ((name, value),) = hypothesis.items()
-                return find_p_value(search, centres, indices[0], value, self.intervals[name])
+                return find_p_value(search, trail, indices[0], value, self.intervals[name])
             except UnattainableError:
                 raise ValueError(
                     f"No theta within the bounds was found that has {hypothesis}. If there should "
@@ -88,7 +89,7 @@ class Inference:
         """`p_value` as a curve, over one name's interval and a little beyond it."""
         index = self.trail.index(name)
         with self.trail.resumed() as search:
-            curve = find_profile(search, self.trail.centres, index, self.intervals[name])
+            curve = find_profile(search, self.trail, index, self.intervals[name])
         values, p_values = np.array(list(curve.items())).T
         return Profile(name, values, p_values, self.intervals[name])
 
@@ -116,7 +117,7 @@ class Inference:
         level = self.level if level is None else level
         Band.of(self.test.m, level)
         with self.trail.resumed() as search:
-            return find_prediction(search, self.trail.centres, fn, level)
+            return find_prediction(search, self.trail, fn, level)
 
     def _table(self) -> list[list[str]]:
         percent = f"{100 * self.level:.4g}%"

@@ -1,5 +1,7 @@
 """The p-value of a whole model among its rivals: the greatest over its thetas."""
 
+from typing import NamedTuple
+
 import jax
 import numpy as np
 from jaxtyping import Array, Float
@@ -24,16 +26,23 @@ _CURVE_SHARE = 0.25
 _EXTRA_DIRECTIONS = 2
 # A direction counts if it has this share of the first one's size.
 _LEAST_DIRECTION = 0.02
-# So many thetas are tried, and before a model is dropped, so many. A p-value above this will do.
+# So many thetas are tried; and before a model is dropped, the middle of every piece and so many
+# more. A p-value above this will do.
 _THETAS = 4
-_THETAS_TO_DROP = 16
+_MORE_TO_DROP = 15
 _AMPLE = 0.5
-_MOST_PIECES = 4
+
+
+class Standing(NamedTuple):
+    p_value: float
+    is_kept: bool
+    # Whether it is kept only because the simulations ran out before it could be dropped.
+    is_undecided: bool = False
 
 
 def find_outlook(trail: Trail) -> tuple[Outlook | None, int]:
     """What this model looks for, if its rows are not all alike; and the simulations that took."""
-    ranker = trail.test.ranker(trail.chart.theta)
+    ranker = trail.ranker
     learned = jax.device_get(ranker.statistic.knowledge)
     if (structure := learned.structure) is None:
         return None, 0
@@ -67,23 +76,25 @@ def _promise(probe: Probe) -> tuple[float, float]:
     return -float(probe.verdict.fit_p_value), float(probe.excess[0])
 
 
-def find_model_p_value(trail: Trail, outlooks: list[Outlook], spent: int) -> tuple[float, bool]:
-    """And whether the model is kept. `spent` simulations of its budget are gone."""
+def find_standing(trail: Trail, outlooks: list[Outlook], spent: int) -> Standing:
+    """`spent` simulations of its budget are gone."""
     chart = trail.chart
-    ranker = trail.test.ranker(chart.theta)
+    ranker = trail.ranker
     ranker = ranker.varied(statistic=Contest(ranker.statistic, outlooks)).with_kept_noise()
     test = ranker.bind(_test, chart.theta, trail.band)
-    centres = trail.centres[:_MOST_PIECES]
+    centres = trail.centres
     others = sorted((x for x in trail.probes if x not in centres and not x.failed), key=_promise)
     affordable = np.floor(((trail.budget or np.inf) - spent) / ranker.simulations_per_rank)
     greatest = 0.0
     is_kept = False
     for tried, probe in enumerate([*centres, *others]):
-        most = min(_THETAS if is_kept else _THETAS_TO_DROP, affordable)
+        most = min(_THETAS if is_kept else len(centres) + _MORE_TO_DROP, affordable)
         if tried and (tried >= most or greatest > _AMPLE):
             break
         p_value, accepted = test(chart.to_x(probe.u))
         greatest = max(greatest, plain_p_value(p_value))
         is_kept |= bool(accepted)
         meter().count(ranker.simulations_per_rank)
-    return greatest, is_kept
+    if is_kept or (trail.is_trusted and max(affordable, 1) >= len(centres)):
+        return Standing(greatest, is_kept)
+    return Standing(trail.not_rejected(greatest), is_kept=True, is_undecided=True)

@@ -88,7 +88,7 @@ def _aspects(
     aspects[3] = np.log(deviation / size)
     aspects[4] = np.sqrt(np.sum(values == 0, 1))
     if structure is not None and structure.rows == values.shape[1]:
-        ordered = centred[:, np.argsort(np.argsort(structure.places[0]))]
+        ordered = centred[:, structure.data_rows]
         if structure.lags:
             aspects[5] = _neighbourly(ordered)
             aspects[6] = _neighbourly(np.abs(ordered))

@@ -34,7 +34,7 @@ def check_fit(pieces: Pieces, lags: int, may_simulate: bool) -> FitCheck:
         if not ranker.statistic.leaves_misfit(ranker.sizes):
             return FitCheck(None, "the parameters use up all the features")
         p_value = plain_p_value(pieces.estimate.verdict.fit_p_value)
-        if p_value <= MISFIT_LEVEL and not pieces.is_trusted:
+        if p_value <= MISFIT_LEVEL and not pieces.has_best_fit:
             return FitCheck(
                 None, "the simulations ran out before a good fit was found or ruled out"
             )

@@ -11,31 +11,35 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from .._core.ranks import plain_p_value
+from .._core.ranks import TIE, plain_p_value
 from .._statistics.split import straying
 from .intervals import Interval
 from .local_model import Linear
 from .probe import Probe
 from .search import Search
+from .trail import Trail
 
 # The weight that holds the values, beside errors of weight 1. A theta holds them if it is within
 # so many standard errors, after at most so many Newton steps.
 _HOLD = 1e3
 _HELD = 2e-3
 _NEWTON_STEPS = 60
+# Aims are unit vectors, and count as one where they differ by less than this.
+_SAME_AIM = 2e-3
 # The nearest so many pieces are tried.
 _MOST_PIECES = 3
 # The way to an interval's end is followed up to this multiple of its length.
 _FURTHEST = 1.5
-# Scoring stops after so many steps, or setbacks, or at a step of so few standard errors.
+# Scoring stops after so many steps, or setbacks in a row. A step of so few standard errors is one.
 _MOST_STEPS = 6
-_SETBACKS = 2
+_SETBACKS = 3
 _TOLERANCE = 0.1
-# With no score, it takes so many times as many, and steps at random by this share of the radius.
-_UNGUIDED_FACTOR = 5
-_JITTER = 0.25
-# Variables that are made on the host tie within this share, and ties count for the hypothesis.
-_TIE = 1e-4
+# After a setback, a step is partly random: by so many standard errors, or with no score by this
+# share of the region's radius.
+_JITTER = 0.5
+_UNGUIDED_JITTER = 0.25
+# A test with no score or an integer parameter has many peaks, and gets so many times the steps.
+_ROUGH_FACTOR = 5
 # A profile has about so many values, and goes this share of the interval's width past its ends.
 _PROFILE_VALUES = 25
 _PROFILE_MARGIN = 0.3
@@ -49,9 +53,9 @@ class UnattainableError(ValueError):
 
 
 def share_at_least(observed: float, simulated: np.ndarray) -> float:
-    """A p-value. NaN marks a simulation that failed."""
+    """A p-value, in which ties count for the hypothesis. NaN marks a simulation that failed."""
     simulated = simulated[~np.isnan(simulated)]
-    return float((1 + np.sum(simulated >= observed * (1 - _TIE))) / (1 + len(simulated)))
+    return float((1 + np.sum(simulated >= observed * (1 - TIE))) / (1 + len(simulated)))
 
 
 class Hypothesis:
@@ -105,16 +109,15 @@ class Hypothesis:
         return probe.pointing if self.search.guided else self.search.outline(probe, 0)
 
     def _variables(self, probe: Probe) -> np.ndarray:
-        """Of the m data sets, with the observed one's lowered by what is forgiven."""
         assert probe.ranked is not None
-        variables, scores = probe.ranked
-        z = np.append(probe.observed[self._row], variables[self._row, 1:])
+        scores = probe.ranked.scores
+        z = probe.variables(self._row)
         if len(self.rows) == 1 or scores is None or probe.guide is None:
             return z
         # As for one aim, but along all of them.
         _, sizes, basis = np.linalg.svd(probe.guide.axes[self.rows], full_matrices=False)
         whole = np.sum(scores.vectors**2, axis=1)
-        rest = whole - np.sum((scores.vectors @ basis[sizes > _HELD].T) ** 2, axis=1)
+        rest = whole - np.sum((scores.vectors @ basis[sizes > _SAME_AIM].T) ** 2, axis=1)
         spared = (1 - scores.nuisance_weight) * scores.distances * rest / (whole + 1e-30)
         return z - spared + straying(rest, probe.guide.leash)
 
@@ -174,49 +177,51 @@ class Hypothesis:
     def greatest_p_value(self, centres: list[Probe], probes: float = np.inf) -> float:
         """It makes at least one probe, and otherwise at most `probes`."""
         search = self.search
-        tried: list[Probe] = []
+        tried: dict[Probe, tuple[float, float]] = {}
 
         def attempt(u: np.ndarray) -> None:
             is_affordable = len(tried) < probes and search.affords()
             moves = [np.linalg.norm(self._model(x).slopes @ (u - x.u)) for x in tried]
             if not tried or (is_affordable and min(moves) > _TOLERANCE):
-                tried.append(search.probe(u))
+                probe = search.probe(u)
+                tried[probe] = self._merit(probe)
 
         for u in self._starts(centres):
             attempt(u)
         if not tried:
             raise UnattainableError
-        factor = 1 if search.guided else _UNGUIDED_FACTOR
+        factor = _ROUGH_FACTOR if search.chart.step.any() or not search.guided else 1
+        jitter = _JITTER if search.guided else _UNGUIDED_JITTER
         setbacks = 0
         for _ in range(factor * _MOST_STEPS):
-            best = max(tried, key=self._merit)
+            best = max(tried, key=tried.__getitem__)
             errors, slopes = self._model(centres[0] if best.failed else best)
             errors = errors * (not best.failed) / (1 + setbacks)
-            if best.failed or (setbacks and not search.guided):
-                errors += _JITTER * search.rng.standard_normal(len(errors))
+            if best.failed or setbacks:
+                errors += jitter * search.rng.standard_normal(len(errors))
             if (u := self.nearest(best.u, Linear(errors, slopes))) is not None:
                 attempt(u)
-            setbacks = setbacks + 1 if max(tried, key=self._merit) is best else 0
+            setbacks = setbacks + 1 if max(tried.values()) == tried[best] else 0
             if setbacks >= factor * _SETBACKS:
                 break
-        return max(map(self._p_value, tried))
+        return max(tried.values())[0]
 
 
 def find_p_value(
     search: Search,
-    centres: list[Probe],
+    trail: Trail,
     index: int,
     value: float,
     interval: Interval,
     probes: float = np.inf,
 ) -> float:
     """For one quantity. Where doubt moved its interval's end outward, the p-value rises too."""
+    centres = trail.centres
     found = Hypothesis(search, [index], [value]).greatest_p_value(centres, probes)
     middles = search.target(index).values(np.array([centre.u for centre in centres]))
     may_be_a_gap = middles.min() < value < middles.max()
-    if value in interval and not may_be_a_gap:
-        return max(found, plain_p_value(1 - interval.level + 1 / search.ranker.m))
-    return found
+    is_in_doubt = not trail.is_trusted or (value in interval and not may_be_a_gap)
+    return trail.not_rejected(found) if is_in_doubt else found
 
 
 def _profiled_values(
@@ -247,9 +252,10 @@ def _profiled_values(
 
 
 def find_profile(
-    search: Search, centres: list[Probe], index: int, interval: Interval
+    search: Search, trail: Trail, index: int, interval: Interval
 ) -> dict[float, float]:
     """The p-values at values around the interval, but for those that no theta has."""
+    centres = trail.centres
     values = _profiled_values(search, centres, index, interval)
     curve = {}
     # Outward from the estimate, so that each value's search can start from the last one's.
@@ -258,5 +264,5 @@ def find_profile(
         probes = search.probes_left // (len(values) - done)
         if search.affords():
             with contextlib.suppress(UnattainableError):
-                curve[value] = find_p_value(search, centres, index, value, interval, probes)
+                curve[value] = find_p_value(search, trail, index, value, interval, probes)
     return dict(sorted(curve.items()))

@@ -81,6 +81,11 @@ class Pieces:
         """If not, a budget cut the search short, and the region may lie anywhere."""
         return self._is_thorough or any(x.verdict.accepted[0] for x in self.search.probes)
 
+    @property
+    def has_best_fit(self) -> bool:
+        """If not, a budget cut the search short, and misfit at the estimate may be its doing."""
+        return self._is_thorough or bool(self.estimate.verdict.accepted[0])
+
     def _are_near(self, steps: np.ndarray, probes: list[Probe]) -> np.ndarray:
         """Whether each step is short by the outlines of all the probes, since a flat one would
         take in the other pieces."""

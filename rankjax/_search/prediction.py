@@ -25,6 +25,7 @@ from .intervals import Interval
 from .local_model import Linear
 from .probe import Probe
 from .search import Search
+from .trail import Trail
 
 # The rest has a weight of this in all, and no more than the second for each parameter; or more, if
 # b is noisy. With no score nothing else holds theta in, and it has the third.
@@ -53,7 +54,8 @@ _MOST_GROWTHS = 4
 _SMALL_GAIN = 0.005
 # A step of fewer standard errors than this shows nothing new.
 _TOLERANCE = 0.2
-_MOST_PIECES = 4
+# Each end is sought from so many pieces: those whose middles reach furthest.
+_WALKED_PIECES = 4
 # No step is taken along a direction with less than this share of the greatest slope.
 _UNIDENTIFIED = 1e-3
 # A whole number this close beyond an end is inside it, since the candidates lie on a grid.
@@ -237,8 +239,8 @@ def _rounded(moves: np.ndarray, steps: np.ndarray) -> np.ndarray:
 def _own_variables(probe: Probe) -> tuple[np.ndarray, np.ndarray]:
     """Those of the data sets that did not fail, as chi-squares; and scores of that length."""
     assert probe.ranked is not None
-    variables, scores = probe.ranked
-    own = np.append(probe.observed[0], variables[0, 1:])
+    scores = probe.ranked.scores
+    own = probe.variables(0)
     usable = ~np.isnan(own)
     own = own[usable]
     if scores is None:
@@ -305,7 +307,7 @@ class _Walk:
 
 
 def find_prediction(
-    search: Search, centres: list[Probe], fn: Callable[[Any], Any], level: float
+    search: Search, trail: Trail, fn: Callable[[Any], Any], level: float
 ) -> Interval:
     predictor = _Predictor(search, fn, level)
     # A function that cannot work fails here, before anything is simulated.
@@ -315,8 +317,15 @@ def find_prediction(
             f"The budget is too small for a prediction, which needs {predictor.cost:,} simulations "
             "at each of a few parameters."
         )
-    sights = [predictor.look(x.u) for x in centres[:_MOST_PIECES] if predictor.affords()]
-    walks = [_Walk(sight, side) for sight in sights for side in (0, 1)]
+    if not trail.is_trusted:
+        return Interval(-math.inf, math.inf, predictor.band.attained, False, False, True, True)
+    sights = [predictor.look(x.u) for x in trail.centres if predictor.affords()]
+    has_unseen_pieces = len(sights) < len(trail.centres)
+    walks = [
+        _Walk(sight, side)
+        for side in (0, 1)
+        for sight in sorted(sights, key=lambda x: -x.reaches[side])[:_WALKED_PIECES]
+    ]
     while predictor.affords() and not all(walk.is_done for walk in walks):
         for walk in walks:
             if not walk.is_done and predictor.affords() and (sight := walk.step(predictor)):
@@ -335,5 +344,7 @@ def find_prediction(
         low = max(low, 0) if simulated.min() >= 0 else low
         low, high = sorted([np.ceil(low - _ROUNDING), np.floor(high + _ROUNDING)])
     at_bound = [bool(search.chart.on_edge(sights[i].probe.u).any()) for i in reaches.argmax(0)]
-    unsettled = [any(not x.is_done for x in walks if x.side == side) for side in (0, 1)]
+    unsettled = [
+        has_unseen_pieces or any(not x.is_done for x in walks if x.side == side) for side in (0, 1)
+    ]
     return Interval(float(low) + 0.0, float(high), predictor.band.attained, *at_bound, *unsettled)

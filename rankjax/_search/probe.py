@@ -166,6 +166,11 @@ class Probe:
             outvoted = (self.advice is not None) & (own < z) & ~tied
             self.own_excess = np.where(outvoted, own / self.cut, self.excess)
 
+    def variables(self, row: int) -> Float[np.ndarray, " m"]:
+        """Of one test, with the observed one's lowered by what is forgiven."""
+        assert self.ranked is not None
+        return np.append(self.observed[row], self.ranked.variables[row, 1:])
+
     @property
     def failed(self) -> bool:
         """Whether there was nothing to rank, or the statistic was not finite."""

@@ -9,8 +9,9 @@ import cloudpickle
 import numpy as np
 
 from .._core.limits import unknown_name
-from .._core.ranks import Band
+from .._core.ranks import Band, plain_p_value
 from .._ranking.rank_test import RankTest
+from .._ranking.ranker import Ranker
 from .._space.chart import Chart
 from .._space.quantity import Quantity
 from .budget import default_cap, usual_simulations
@@ -30,6 +31,8 @@ class Trail:
     probes: list[Probe]
     # The estimate, and then the middles of the other pieces.
     centres: list[Probe]
+    # If not, a budget cut the search short before anything was accepted, and nothing is ruled out.
+    is_trusted: bool
     forgiven: Forgiven
     units: np.ndarray
     planes: tuple[np.ndarray, np.ndarray]
@@ -41,7 +44,16 @@ class Trail:
         search = pieces.search
         given = test, search.chart, search.band, quantities, budget
         planes = search.edges.normals, search.edges.limits
-        return cls(*given, search.probes, pieces.centres, search.forgiven, search.units, planes)
+        found = search.probes, pieces.centres, pieces.is_trusted
+        return cls(*given, *found, search.forgiven, search.units, planes)
+
+    @property
+    def ranker(self) -> Ranker:
+        return self.test.ranker(self.chart.theta)
+
+    def not_rejected(self, p_value: float) -> float:
+        """Raised, if need be, to the least that the level accepts."""
+        return max(p_value, plain_p_value(1 - self.band.attained + 1 / self.test.m))
 
     @contextlib.contextmanager
     def resumed(self) -> Iterator[Search]:
@@ -49,7 +61,7 @@ class Trail:
 
         It changes nothing here, so an answer does not depend on the questions before it.
         """
-        ranker = self.test.ranker(self.chart.theta)
+        ranker = self.ranker
         budget = self.budget or default_cap(ranker, 1)
         budget += len(self.probes) * ranker.simulations_per_rank
         quantities = list(self.quantities.values())

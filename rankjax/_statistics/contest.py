@@ -17,6 +17,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from .._core.arrays import dot, positive_or, shared_quantile, sort, whitener
+from .._core.ranks import TIE
 from .._core.trees import replace
 from .._data.data_set import Layout
 from .._features.scales import drawn_in
@@ -30,8 +31,6 @@ from .base import AbstractStatistic, Cost, Sizes
 _USUAL_SHARE = 0.95
 # Enough for one far-out sum to pass the highest ranks of all the others.
 _BEYOND_WEIGHT = 2.0
-# Sums of discrete data that differ by this share are equal but for rounding.
-_TIE = 1e-4
 # The weight of a usual distance; and the multiple of that beyond which it counts in earnest.
 _DISTANCE_WEIGHT = 0.5
 _LEASH = 1.8
@@ -84,7 +83,7 @@ def _surprise(z: Float[Array, " m"], usable: Bool[Array, " m"]) -> Float[Array, 
     """
     usable &= ~jnp.isnan(z)
     ordered = sort(jnp.where(usable, z, -jnp.inf))
-    at_least = len(z) - jnp.searchsorted(ordered, z * (1 - _TIE * jnp.sign(z)))
+    at_least = len(z) - jnp.searchsorted(ordered, z * (1 - TIE * jnp.sign(z)))
     middle = shared_quantile(z, usable, 0.5)
     scaled = (z - middle) / positive_or(shared_quantile(z, usable, _USUAL_SHARE) - middle, 1)
     beyond = _BEYOND_WEIGHT * jnp.log(jnp.maximum(scaled, 1))

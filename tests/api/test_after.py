@@ -153,7 +153,6 @@ def test_a_function_to_predict_gets_labels_as_text():
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(reason="The test is rough along this ridge, and the search stops at a low peak.")
 def test_a_profile_follows_a_ridge_that_curves():
     profile = AWKWARD["unknown-trials"].infer(0, m=200).profile("trials")
     assert profile.p_values[profile.values > 20].min() > 0.3
@@ -162,7 +161,7 @@ def test_a_profile_follows_a_ridge_that_curves():
 def searches_at_the_truth(repeats):
     """With other data and keys, and the compiled code of `with_ratio`."""
     trail = with_ratio().trail
-    ranker = trail.test.ranker(trail.chart.theta)
+    ranker = trail.ranker
     for seed in range(repeats):
         data = np.random.default_rng(seed).normal(1, 2, 50).astype(ranker.data.values.dtype)
         other = ranker.with_values(data).varied(key=jax.random.key(seed))
