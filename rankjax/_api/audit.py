@@ -20,7 +20,7 @@ from .._search.budget import default_cap
 from .._search.intervals import Interval, find_intervals
 from .._search.survey import survey
 from .._simulators.base import SimulatorLike
-from .._simulators.connect import example_data
+from .._simulators.connect import example_data, rows_asked, with_rows
 from .._space.bounds import Bounds, BoundsLike
 from .._space.parameters import Parameters, checked
 from .._space.quantity import Quantity, named_quantities
@@ -64,12 +64,13 @@ def audit(
     if missing == "ignore" and data is None:
         raise ValueError('`missing="ignore"` needs `data`, whose empty cells it hides.')
     truth = checked(theta, None if bounds is None else Bounds(bounds), "theta")
+    simulate = with_rows(simulate, n)
     data = example_data(simulate, truth, n) if data is None else data
     test = RankTest(
         simulate, data, bounds, key=key, statistic=statistic, m=m, missing=missing, iid=iid
     )
-    if len(test.table) != n:
-        raise ValueError(f"`data` has {len(test.table)} rows, but n is {n}.")
+    if (rows := rows_asked(test.simulate, test.table)) != n:
+        raise ValueError(f"`data` has {rows} rows, but n is {n}.")
     band = Band.of(test.m, level)
     blank = starting_point(test, None) if wanted else truth
     quantities = named_quantities(truth, derived) if wanted else {}

@@ -119,6 +119,14 @@ class StructuredFeatures(eqx.Module):
         return self.read(data_set).features
 
 
+def _common_movements(standardiser: Standardiser) -> Movements:
+    """With no parameter, the ways that data most often differ: in level, in size and by a drift."""
+    centre = standardiser.centre
+    drift = jnp.broadcast_to(jnp.linspace(-1, 1, centre.shape[1]), centre.shape)
+    moves = jnp.stack([jnp.ones_like(centre), centre / standardiser.scale, drift])
+    return Movements(moves, moves)
+
+
 class StructuredPlan(AbstractPlan):
     structure: Structure
     # How theta moves each binary cell's log odds, where that is the same at every theta.
@@ -164,7 +172,9 @@ class StructuredPlan(AbstractPlan):
         standardiser = cell_features = None
         if self.by_cell:
             standardiser = Standardiser(cells, structure)
-            if self.indices is None:
+            if not theta.size:
+                movements = _common_movements(standardiser)
+            elif self.indices is None:
                 part = slice(size, 2 * size)
                 movements = self._movements(standardiser, pilot[part], drawn[part], theta)
             else:

@@ -1,13 +1,15 @@
 """The check behind `iid=True`: whether a simulator's own rows are independent and alike.
 
 It gets only a few replicates at a few thetas. Their values are ranked together, so that each sum of
-products below is about standard normal if the rows can be shuffled freely.
+products below is about standard normal if the rows can be shuffled freely. Rows may differ by a
+fixed text column, such as a prompt, since they are dealt only within their places.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
+from scipy import linalg
 
 from .._core.arrays import is_traced
 from .._data.data_set import Layout
@@ -75,14 +77,28 @@ def _go_together(x: Scores, first: np.ndarray, second: np.ndarray) -> bool:
     return _is_sure(scores) or _is_sure(-scores)
 
 
-def _fault(x: Scores, labels: list[np.ndarray]) -> str | None:
+def _within_strata(x: Scores, strata: Int[np.ndarray, " rows"]) -> Scores:
+    x = x.copy()
+    for stratum in np.unique(strata):
+        part = x[..., strata == stratum]
+        x[..., strata == stratum] = _standardised(part, part != 0)
+    return x
+
+
+def _fault(x: Scores, labels: list[np.ndarray], strata: np.ndarray | None) -> str | None:
     replicates, n = x.shape[2:]
+    x = x if strata is None else _within_strata(x, strata[:n])
     pairs = (x.sum(2) ** 2 - np.sum(x**2, axis=2)).sum(-1) / 2
     if _is_sure(pairs / np.sqrt(n * replicates * (replicates - 1) / 2)):
         return "its rows differ by their place, as with a trend or a covariate"
+    if strata is not None:
+        # Centring has tied a stratum's rows together, and contrasts between replicates undo that.
+        x = linalg.helmert(replicates) @ x
+        replicates -= 1
     # Wilson and Hilferty's cube root makes a chi-square normal.
-    spread = 2 / (9 * (replicates - 1))
-    shared = np.cbrt(np.sum(x.sum(3) ** 2, axis=2) / (n * (replicates - 1)))
+    freedom = replicates - (strata is None)
+    spread = 2 / (9 * freedom)
+    shared = np.cbrt(np.sum(x.sum(3) ** 2, axis=2) / (n * freedom))
     rows = np.arange(n)
     is_series = any(_go_together(x, rows[:-lag], rows[lag:]) for lag in _LAGS)
     if is_series or _is_sure((shared - 1 + spread) / np.sqrt(spread)):
@@ -95,8 +111,10 @@ def _fault(x: Scores, labels: list[np.ndarray]) -> str | None:
     return None
 
 
-def check_independence(simulator: AbstractSimulator, layout: Layout, theta: Parameters) -> Checked:
-    """Raises where the simulations show otherwise."""
+def check_independence(
+    simulator: AbstractSimulator, layout: Layout, theta: Parameters, strata: np.ndarray | None
+) -> Checked:
+    """Raises where the simulations show otherwise. Rows in different `strata` may differ."""
     theta = theta.at(np.zeros(theta.size))
     n = layout.shape[0]
     if is_traced((simulator, layout, theta)) or n == 1:
@@ -106,10 +124,11 @@ def check_independence(simulator: AbstractSimulator, layout: Layout, theta: Para
     for _ in range(_ROUNDS):
         if len(stack := table.survey(count, _REPLICATES)):
             stack = stack.reshape(*stack.shape[:3], -1)[:, :, :_MOST_ROWS, :_MOST_COLUMNS]
-            if fault := _fault(_scores(stack, layout), list(layout.labels().values())):
+            if fault := _fault(_scores(stack, layout), list(layout.labels().values()), strata):
                 raise ValueError(
                     f"`iid=True` says that the rows are independent draws from one distribution, "
-                    f"but the simulator's own output shows that {fault}. Leave `iid` out."
+                    f"but the simulator's own output shows that {fault}. Leave `iid` out. If the "
+                    "rows differ only by a prompt or a treatment, put that in the data as text."
                 )
             break
     return Checked(table.simulations, (table.successes + 1) / (table.simulations + 1))

@@ -92,7 +92,7 @@ def _learn(table: Table, lags: int, allowance: float) -> Learned:
     stack = table.survey(int(count), _REPLICATES)
     structure = discover(stack, table.layout, table.theta.size, lags) if len(stack) else None
     indices = curves = network = None
-    if structure is not None and closed:
+    if structure is not None and closed and table.theta.size:
         few = table.theta.size <= _MOST_PARAMETERS
         if structure.lags and few:
             network = learn_network(table, structure, allowance - table.simulations)

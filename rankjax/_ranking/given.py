@@ -18,6 +18,11 @@ def starting_point(test: RankTest, init: PyTree | None) -> Parameters:
     bounds = test.bounds
     if is_traced((test, init)):
         raise TypeError("The verbs run on the host: call them outside `jit`, `vmap` and `grad`.")
+    if bounds is not None and not bounds.names:
+        raise ValueError(
+            "`bounds` fixes every parameter, so there is nothing to estimate. Give at least one a "
+            "(low, high), or test the fit with `rj.RankTest(...).p_value()`."
+        )
     if init is not None:
         return checked(init, bounds, "init")
     if bounds is None or not bounds.finite:

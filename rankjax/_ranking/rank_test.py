@@ -15,10 +15,18 @@ from .._core.program import Program, derivative_rules
 from .._core.ranks import Band, Ranking
 from .._core.trees import Uncompared, replace, shapes_of
 from .._data.checks import Missing, check_missing, check_size, check_values
-from .._data.table import Table, read_table
+from .._data.data_set import Layout
+from .._data.table import Table
 from .._learning.independence import check_independence
 from .._simulators.base import SimulatorLike
-from .._simulators.connect import check_simulator, connect, likely_theta, needs_theta, stated_lags
+from .._simulators.connect import (
+    check_simulator,
+    connect,
+    likely_theta,
+    needs_theta,
+    read_data,
+    stated_lags,
+)
 from .._simulators.outputs import AlwaysFailsError
 from .._space.bounds import Bounds, BoundsLike
 from .._space.parameters import Parameters
@@ -56,7 +64,8 @@ class RankTest(eqx.Module):
             then dealt from the observed rows and those of a few simulations. That is still exact,
             a little wider, and takes a tenth of the simulations.
 
-    Every method works under `jit` and `vmap`; `smoothed_rank` and `gap` also under `grad`.
+    Every method works under `jit` and `vmap`; `smoothed_rank` and `gap` also under `grad`. If no
+    parameter is free, leave theta out: `p_value()` is then for the data being this simulator's.
 
     >>> test = rj.RankTest(rj.models.Exponential(), [0.3, 1.2, 0.4, 0.1, 0.7], key=0)
     >>> bool(test.accepts({"rate": 2.0})), bool(test.accepts({"rate": 20.0}))
@@ -96,8 +105,7 @@ class RankTest(eqx.Module):
             raise ValueError(
                 "`iid=True` says that the rows are independent, and `lags` that they are not."
             )
-        self.simulate = simulate
-        self.table = read_table(data)
+        self.simulate, self.table = read_data(simulate, data, iid)
         check_size(self.table)
         self.bounds = None if bounds is None else Bounds(bounds)
         with devices.outside_mesh():
@@ -131,24 +139,24 @@ class RankTest(eqx.Module):
             return rankers[0].data.values
         return self.table.side_by_side(self.table.names)
 
-    def reference_variables(self, theta: PyTree) -> Float[Array, " m"]:
+    def reference_variables(self, theta: PyTree = None) -> Float[Array, " m"]:
         """The observed data set's first. NaN marks a data set that failed."""
         return self._run(answers, theta).ranking.z
 
-    def rank(self, theta: PyTree) -> Int[Array, ""]:
+    def rank(self, theta: PyTree = None) -> Int[Array, ""]:
         """1 + the number of smaller reference variables, with ties broken at random."""
         return self._run(answers, theta).rank
 
-    def failures(self, theta: PyTree) -> Int[Array, ""]:
+    def failures(self, theta: PyTree = None) -> Int[Array, ""]:
         """How many simulations failed. The rank is among the others."""
         return self._run(answers, theta).failures
 
-    def p_value(self, theta: PyTree) -> Float[Array, ""]:
+    def p_value(self, theta: PyTree = None) -> Float[Array, ""]:
         """(m - rank + 1) / m, where m counts the data sets that did not fail."""
         return self._run(answers, theta).p_value
 
     def accepts(
-        self, theta: PyTree, level: float = 0.95, *, ranks: tuple[int, int] | None = None
+        self, theta: PyTree = None, level: float = 0.95, *, ranks: tuple[int, int] | None = None
     ) -> Bool[Array, ""]:
         """Whether rank <= ceil(level m) or, given `ranks=(p, q)`, whether p <= rank <= q."""
         band = Band.of(self.m, level, ranks)
@@ -184,7 +192,8 @@ class RankTest(eqx.Module):
 
     def on_data(self, data: Any) -> "RankTest":
         """The same test of other data, with its functions traced again."""
-        return replace(self, table=read_table(data), _built=None)
+        simulate, table = read_data(self.simulate, data, self.iid)
+        return replace(self, simulate=simulate, table=table, _built=None)
 
     def changed(self, change: Callable[[Ranker], Ranker], **fields: Any) -> "RankTest":
         """With other fields, and the same change made to what has been traced already."""
@@ -243,15 +252,26 @@ def _listed(ranker: Ranker | None) -> list[Ranker]:
 
 def _trace(test: RankTest, theta: Parameters, is_example: bool = False) -> Ranker:
     simulator, data = connect(test.simulate, test.table, theta, test.missing, is_example)
-    statistic = test.statistic.traced(theta, data.layout)
+    statistic = test.statistic if theta.size else test.statistic.without_parameters()
+    statistic = statistic.traced(theta, data.layout)
     pool = pool_size(len(test.table), test.m, 1) if test.iid else 0
     ranker = Ranker(simulator, data, statistic, test.key, test.m, shapes_of(theta), pool)
     statistic.check(ranker.sizes)
     if test.iid:
-        checked = check_independence(simulator, data.layout, theta)
+        checked = check_independence(
+            simulator, data.layout, theta, _strata(test.table, data.layout)
+        )
         pool = pool_size(len(test.table), test.m, checked.success)
         return replace(ranker, pool=pool, checks=Uncompared(checked))
     return ranker.informed(theta)
+
+
+def _strata(table: Table, layout: Layout) -> np.ndarray | None:
+    """For each row, the number of its combination of the fixed text columns, if there are any."""
+    fixed = [table[name] for name in table.names if name not in layout.responses.names]
+    if not (texts := [column.values for column in fixed if column.labels is not None]):
+        return None
+    return np.unique(np.column_stack(texts), axis=0, return_inverse=True)[1]
 
 
 def _build(test: RankTest) -> Ranker | None:

@@ -43,7 +43,8 @@ def find_dependence(pieces: Pieces) -> Dependence | None:
     # The order of a list of random length is left aside, whatever the model does with it.
     if is_series or not (learned.explored or ranker.pool) or ranker.sizes.missing == "simulated":
         return None
-    if pieces.sample is None:
+    # With a summary, the sample holds no rows.
+    if ranker.statistic.reduction is not None or pieces.sample is None:
         return None
     errors = pieces.search.sketcher.errors(pieces.sample)
     rows = slice(_MOST_ROWS)

@@ -1,6 +1,7 @@
 """The one door: a user's simulator and data go in, and a simulator and a data set come out."""
 
 import contextlib
+import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,10 +15,11 @@ from .._core.program import Program
 from .._core.trees import replace
 from .._data.checks import Missing
 from .._data.data_set import DataSet
-from .._data.table import Column, Table
+from .._data.table import Column, Table, read_table
 from .._space.bounds import Bounds
 from .._space.parameters import Parameters
 from .base import AbstractSimulator, SimulatorLike, check_signature
+from .encoding import check_row_by_row, count_rows, encode_observed
 from .from_numpy import NumpySimulator
 from .host import HostSimulator
 from .outputs import find_responses, is_fixed, needs_calls, sample_outputs
@@ -35,6 +37,29 @@ def check_simulator(simulate: Any) -> None:
 
 def stated_lags(simulate: SimulatorLike) -> int:
     return getattr(simulate, "lags", 0)
+
+
+def with_rows(simulate: SimulatorLike, n: int) -> SimulatorLike:
+    """A simulator with an encoder is asked for n rows, however many that makes of them."""
+    if isinstance(simulate, NumpySimulator) and simulate.encode is not None:
+        return dataclasses.replace(simulate, rows=n)
+    return simulate
+
+
+def rows_asked(simulate: SimulatorLike, data: Table) -> int:
+    return (isinstance(simulate, NumpySimulator) and simulate.rows) or len(data)
+
+
+def read_data(simulate: SimulatorLike, data: Any, iid: bool) -> tuple[SimulatorLike, Table]:
+    """The data as columns, encoded if the simulator's output is; and the simulator for them."""
+    encode = simulate.encode if isinstance(simulate, NumpySimulator) else None
+    if encode is None or isinstance(data, Table):
+        return simulate, read_table(data)
+    simulate = with_rows(simulate, count_rows(data))
+    table = encode_observed(encode, data)
+    if iid:
+        check_row_by_row(encode, data, table)
+    return simulate, table
 
 
 def connect(
@@ -68,6 +93,7 @@ def example_data(simulate: SimulatorLike, theta: Parameters, n: int) -> Table:
     if isinstance(simulate, NumpySimulator):
         outputs = sample_outputs(simulate, theta, n, anywhere=False)[0]
         table = outputs[0].table
+        n = n if simulate.encode is None else len(table)
         fixed = [name for name in table.names if len(outputs) > 1 and is_fixed(outputs, name)]
     else:
         traced: list[Table] = []

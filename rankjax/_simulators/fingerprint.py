@@ -203,6 +203,12 @@ def _array(value: Any) -> tuple[Any, dict[str, Any]]:
     return (*own, hashlib.blake2b(array.tobytes()).digest()), parts
 
 
+def _tensor(value: Any, torch: Any) -> Any:
+    """PyTorch's own pickle holds an address, which changes from run to run."""
+    cells = value.detach().cpu().flatten().contiguous().view(torch.uint8).numpy()
+    return str(value.dtype), tuple(value.shape), hashlib.blake2b(cells).digest()
+
+
 def _opened(value: Any) -> tuple[Any, dict[str, Any]]:
     """What stands for the value itself, and the values that it leads to."""
     if type(value) in _PLAIN:
@@ -217,6 +223,8 @@ def _opened(value: Any) -> tuple[Any, dict[str, Any]]:
         return "dict", _mapping(list(value.items()))
     if isinstance(value, np.ndarray | np.generic | jax.Array) and isinstance(value.dtype, np.dtype):
         return _array(value)
+    if (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.Tensor):
+        return _tensor(value, torch), {}
     if isinstance(value, types.FunctionType):
         return _function(value)
     if isinstance(value, types.MethodType):

@@ -20,6 +20,7 @@ from .._core.keys import as_key
 from .._core.limits import check_count
 from .base import check_signature
 from .cache import Cache
+from .encoding import Encoded
 from .returned import read_output
 from .store import open_store
 
@@ -87,6 +88,10 @@ def _as_returned(output: Any) -> Any:
     return array.astype(float) if array.dtype.kind in "biuf" else array
 
 
+def _as_it_is(output: Any) -> Any:
+    return output
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class NumpySimulator:
     """See `from_numpy`."""
@@ -96,19 +101,24 @@ class NumpySimulator:
     seeded: bool
     tasks: int
     cache: pathlib.Path | None
+    encode: Callable | None
+    # With `encode`, the rows that the data had before it.
+    rows: int | None = dataclasses.field(default=None, repr=False)
     _stored: Cache | None = dataclasses.field(default=None, repr=False)
 
     def __call__(self, key: PRNGKeyArray, theta: PyTree, n: int) -> Any:
-        """One data set. Under `jit` or `vmap`, theta must be concrete, to learn the shape."""
+        """One data set, not encoded. Under `jit` or `vmap`, theta must be concrete."""
         if is_traced(theta):
             raise TypeError(
                 "A `from_numpy` simulator was called with a traced theta. Pass it to rankjax as it "
                 "is, and do any transformation inside the NumPy function."
             )
         theta = host_theta(theta)
+        unencoded = dataclasses.replace(self, encode=None)
+        read = _as_returned if self.encode is None else _as_it_is
 
         def draw(seed: Any) -> Any:
-            return self.run([Call(np.asarray(seed).tolist(), theta)], n, _as_returned)[0].output
+            return unencoded.run([Call(np.asarray(seed).tolist(), theta)], n, read)[0].output
 
         seed = jax.random.key_data(as_key(key))
         if not is_traced(seed):
@@ -120,11 +130,16 @@ class NumpySimulator:
         # Workers cannot be stored, and no result depends on them.
         return vars(self) | {"executor": None}
 
+    @property
+    def _whole(self) -> Callable:
+        """All that makes a data set."""
+        return self.fn if self.encode is None else Encoded(self.fn, self.encode, self.rows)
+
     def for_test(self) -> "NumpySimulator":
         """A copy that uses the cache, if there is one."""
         if self.cache is None:
             return self
-        return dataclasses.replace(self, _stored=Cache(self.cache, self.fn, self.seeded))
+        return dataclasses.replace(self, _stored=Cache(self.cache, self._whole, self.seeded))
 
     def run(
         self, calls: list[Call], n: int, read: Callable, stop: threading.Event | None = None
@@ -153,12 +168,12 @@ class NumpySimulator:
         parts = {start: calls[start : start + size] for start in range(0, len(calls), size)}
         if self.executor is None:
             for start, part in parts.items():
-                yield from enumerate(_run_calls(self.fn, read, part, n, stop), start)
+                yield from enumerate(_run_calls(self._whole, read, part, n, stop), start)
             return
         pending = {}
         try:
             for start, part in parts.items():
-                pending[self.executor.submit(_run_calls, self.fn, read, part, n)] = start
+                pending[self.executor.submit(_run_calls, self._whole, read, part, n)] = start
             while pending:
                 if stop is not None and stop.is_set():
                     raise KeyboardInterrupt
@@ -183,6 +198,7 @@ def from_numpy(
     seeded: bool = True,
     tasks: int = 32,
     cache: str | os.PathLike | None = None,
+    encode: Callable[[Any], Any] | None = None,
 ) -> NumpySimulator:
     """A simulator from any Python code: `fn(rng, theta, n)` returns one data set.
 
@@ -195,11 +211,17 @@ def from_numpy(
             up repeatability.
         tasks: How many tasks each batch of calls is cut into. Use at least one for each worker.
         cache: A folder, where each simulation that a test asks for is stored as it finishes. A
-            stopped or repeated run goes on from those. A changed simulator starts afresh.
+            stopped or repeated run goes on from those. A changed `fn` or `encode` starts afresh.
+        encode: Turns a data set of any objects, such as a list of strings, into numeric rows. The
+            observed data go through it too. The guarantee assumes that it was not fitted to them.
 
     >>> simulate = rj.from_numpy(lambda rng, theta, n: rng.poisson(theta["rate"], n))
     >>> simulate(0, {"rate": 3.0}, 5).shape
     (5,)
+    >>> words = lambda rng, theta, n: ["a" * k for k in rng.poisson(theta["rate"], n)]
+    >>> simulate = rj.from_numpy(words, encode=lambda texts: [len(text) for text in texts])
+    >>> bool(rj.RankTest(simulate, ["aaa", "", "aaaaa"], key=0).accepts({"rate": 3.0}))
+    True
     """
     if not callable(fn):
         raise TypeError(f"`from_numpy` needs a function `fn(rng, theta, n)`, not {fn!r}.")
@@ -209,11 +231,13 @@ def from_numpy(
             f"`executor` must be a `concurrent.futures.Executor`, not {executor!r}. "
             "For Dask, pass `client.get_executor()`."
         )
+    if encode is not None and not callable(encode):
+        raise TypeError(f"`encode` must be a function of a whole data set, not {encode!r}.")
     tasks = check_count("tasks", tasks, 1)
     if cache is None:
-        return NumpySimulator(fn, executor, seeded, tasks, None)
+        return NumpySimulator(fn, executor, seeded, tasks, None, encode)
     if not isinstance(cache, str | os.PathLike):
         raise TypeError(f'`cache` must be a folder\'s path, such as "simulations", not {cache!r}.')
     folder = pathlib.Path(cache).expanduser().resolve()
     with open_store(folder):  # so that a folder that cannot be used is refused now
-        return NumpySimulator(fn, executor, seeded, tasks, folder)
+        return NumpySimulator(fn, executor, seeded, tasks, folder, encode)

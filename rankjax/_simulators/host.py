@@ -30,6 +30,10 @@ from .outputs import encode_output
 _BATCH_VALUES = 2**23
 # A model may be constant at one theta, such as a scale of 0, but not at this many.
 _CONSTANT_THETAS = 10
+_SAME_FORM = (
+    "`encode` gets the data and the simulator's output as they are, so give them the same form. "
+    "It must return the same shape for every data set."
+)
 
 _RUNNERS: weakref.WeakValueDictionary[int, "_Runner"] = weakref.WeakValueDictionary()
 _NUMBERS = itertools.count()
@@ -83,6 +87,8 @@ class _Runner:
                 self._check_noise(stack, calls, any(outcome.used_rng for outcome in outcomes))
                 return stack
             except BaseException as error:
+                if self.source.encode is not None and isinstance(error, TypeError | ValueError):
+                    error.add_note(_SAME_FORM)
                 if self._errors is None:
                     raise
                 self._errors.append(error)

@@ -13,7 +13,7 @@ class Output(NamedTuple):
     is_dict: bool
 
 
-def _has_failed(output: Any) -> bool:
+def has_failed(output: Any) -> bool:
     """`None`, or a lone NaN or infinity in place of a data set."""
     if isinstance(output, float | np.floating | np.ndarray) and not np.ndim(output):
         return not np.isfinite(output)
@@ -24,7 +24,7 @@ def read_output(output: Any) -> Output | None:
     """`None` for a failed simulation."""
     if isinstance(output, Output):
         return output
-    if _has_failed(output):
+    if has_failed(output):
         return None
     if isinstance(output, tuple) and any(np.ndim(part) for part in output):
         raise TypeError(

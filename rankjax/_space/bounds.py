@@ -35,7 +35,7 @@ class Bounds(eqx.Module):
     inner_high: np.ndarray
 
     def __init__(self, bounds: BoundsLike) -> None:
-        if not isinstance(bounds, Mapping) or not bounds:
+        if not isinstance(bounds, Mapping):
             raise TypeError(
                 f'`bounds` must be a dict of name to (low, high), such as {{"rate": (0.01, 10)}}, '
                 f"not {bounds!r}."
@@ -45,12 +45,11 @@ class Bounds(eqx.Module):
                 raise TypeError(f"The names in `bounds` must be strings, not {name!r}.")
         self.fixed = {name: _fixed(name, x) for name, x in bounds.items() if _is_number(x)}
         ends = {name: _ends(name, x) for name, x in bounds.items() if name not in self.fixed}
-        if not ends:
-            raise ValueError("`bounds` fixes every parameter. Give at least one a (low, high).")
         self.names = tuple(ends)
         self.shapes = tuple(end.shape[1:] for end in ends.values())
         self.integers = frozenset(name for name in ends if isinstance(bounds[name], range))
-        self.low, self.high, self.step = np.hstack([ends[n].reshape(3, -1) for n in sorted(ends)])
+        columns = [ends[name].reshape(3, -1) for name in sorted(ends)]
+        self.low, self.high, self.step = np.hstack([np.empty((3, 0)), *columns])
         self.inner_low = _round_inward(self.low, self.high)
         self.inner_high = _round_inward(self.high, self.low)
 

@@ -28,6 +28,9 @@ class Parameters(eqx.Module):
 
     @classmethod
     def of(cls, theta: PyTree, bounds: Bounds | None) -> "Parameters":
+        if theta is None or (isinstance(theta, Mapping) and not theta):
+            theta = {}
+            bounds = Bounds({}) if bounds is None else bounds
         if bounds is not None:
             return cls(_match(theta, bounds), bounds.fixed, bounds)
         theta = networks.split_modules(theta)
@@ -50,11 +53,13 @@ class Parameters(eqx.Module):
         return self.ravel(self.free)
 
     def host_vector(self) -> np.ndarray:
-        return np.concatenate([np.asarray(x, float).ravel() for x in jax.tree.leaves(self.free)])
+        parts = [np.asarray(x, float).ravel() for x in jax.tree.leaves(self.free)]
+        return np.concatenate(parts or [np.empty(0)])
 
     @staticmethod
     def ravel(free: PyTree) -> Float[Array, " p"]:
-        return jnp.concatenate([jnp.ravel(x).astype(float) for x in jax.tree.leaves(free)])
+        parts = [jnp.ravel(x).astype(float) for x in jax.tree.leaves(free)]
+        return jnp.concatenate(parts or [jnp.empty(0)])
 
     def at(self, vector: Any) -> "Parameters":
         """The same theta with other values. Leading axes of `vector` go to every parameter."""
@@ -189,6 +194,8 @@ def _match(theta: PyTree, bounds: Bounds) -> dict[str, Any]:
     for name in bounds.fixed.keys() & theta.keys():
         # Another value for a fixed parameter lies outside the bounds, as NaN does.
         agrees = _same_number(theta[name], bounds.fixed[name])
+        if not free and not is_traced(agrees) and not agrees:
+            raise ValueError(f"`bounds` fixes {name} at {bounds.fixed[name]}, not {theta[name]}.")
         where = jnp.where if is_traced((free, agrees)) else np.where
         free = {key: where(agrees, x, np.nan) for key, x in free.items()}
     for name, shape in zip(bounds.names, bounds.shapes, strict=True):

@@ -188,6 +188,10 @@ class AbstractStatistic(eqx.Module):
         """A version with a pilot of about this size, if the size is the library's to choose."""
         return self
 
+    def without_parameters(self) -> "AbstractStatistic":
+        """What takes its place where no parameter is free."""
+        return self
+
     def aimed(self, aim: Aim) -> Self:
         """A version with more power along one quantity, if it is guided."""
         return self

@@ -6,6 +6,8 @@ learned over its bounds gives further features, none of which depends on theta. 
 regressed on the score, over all m data sets, and what is left is summed over its first 1, 2, 4 and
 so on. The variable is the most unusual of these sums and the model's own misfit, plus a share of
 the score's distance, which keeps theta near the data.
+
+A model with no free parameter is tested in this way too, with no rival and no score.
 """
 
 from typing import Any, Self
@@ -23,6 +25,7 @@ from .._data.data_set import Layout
 from .._features.scales import drawn_in
 from .._features.series import MOST_SEPARATE_COLUMNS, own_fit, shape
 from .._features.structure import Structure, filled, seen_mean
+from .._simulators.base import AbstractSimulator
 from .._simulators.simulations import Simulations
 from .._space.parameters import Parameters
 from .base import AbstractStatistic, Cost, Sizes
@@ -66,14 +69,14 @@ class Outlook(eqx.Module):
         return aspects
 
 
-def _marginal(data_set: Array) -> Float[Array, " k"]:
-    """The first columns' spreads, means and shapes."""
+def _marginal(data_set: Array) -> list[Float[Array, " k"]]:
+    """The first columns' means; and their spreads and shapes."""
     columns = data_set.reshape(len(data_set), -1).T[:MOST_SEPARATE_COLUMNS]
     means = seen_mean(columns, 1)
     centred = filled(columns, means) - means
     spreads = jnp.abs(centred).mean(1, keepdims=True) + _TINY
     shapes = jax.vmap(shape)(centred / spreads)
-    return jnp.hstack([jnp.log(spreads), means, shapes]).T.ravel()
+    return [means.ravel(), jnp.hstack([jnp.log(spreads), shapes]).T.ravel()]
 
 
 def _surprise(z: Float[Array, " m"], usable: Bool[Array, " m"]) -> Float[Array, " m"]:
@@ -116,6 +119,18 @@ class Contest(AbstractStatistic):
     def traced(self, theta: Parameters, layout: Layout) -> Self:
         return replace(self, own=self.own.traced(theta, layout))
 
+    def informed(self, simulator: AbstractSimulator, layout: Layout, theta: Parameters) -> Self:
+        own = self.own.informed(simulator, layout, theta)
+        structure = own.knowledge.structure
+        return type(self)(own, [] if structure is None else [Outlook(structure, None)])
+
+    @property
+    def separable(self) -> bool:
+        return False
+
+    def check(self, sizes: Sizes) -> None:
+        self.own.check(sizes)
+
     def cost(self, sizes: Sizes) -> Cost:
         cost = self.own.cost(sizes)
         return cost._replace(values=cost.values + _VALUES_PER_CELL * sizes.n * sizes.columns)
@@ -125,7 +140,7 @@ class Contest(AbstractStatistic):
 
     def summarise(self, prepared: Any, key: PRNGKeyArray, data_set: Array) -> PyTree:
         aspects = [aspect for outlook in self.outlooks for aspect in outlook(data_set)]
-        return self.own.summarise(prepared[0], key, data_set), [_marginal(data_set), *aspects]
+        return self.own.summarise(prepared[0], key, data_set), [*_marginal(data_set), *aspects]
 
     def compare(
         self, prepared: Any, summaries: Any, usable: Bool[Array, " m"]

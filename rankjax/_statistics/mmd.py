@@ -102,7 +102,8 @@ class MMD(AbstractStatistic):
 
     def traced(self, theta: Parameters, layout: Layout) -> Self:
         rows = jax.eval_shape(lambda data_set: _rows(layout, data_set, 0), layout.example())
-        return replace(self, kernel=self.kernel.traced(rows.shape[1:]))
+        kernel = self.kernel.with_context(layout.context.shape[1])
+        return replace(self, kernel=kernel.traced(rows.shape[1:]))
 
     def _landmarks(self, sizes: Sizes) -> int:
         """How many to use; 0 for the exact sum."""
@@ -112,8 +113,7 @@ class MMD(AbstractStatistic):
         if not isinstance(self.kernel, Gaussian):
             count = max(count, _LANDMARKS[-1][1])  # rougher kernels need more
         if self.method == "auto":
-            # Nothing says that a user's function is positive definite, as landmarks need.
-            if not self.kernel.known_positive:
+            if not self.kernel.suits_landmarks:
                 return 0
             rows = sizes.n * (sizes.m // 2 if self.reference == "all_pairs" else 1)
             return count if rows >= _ROWS_PER_LANDMARK * count else 0

@@ -103,6 +103,9 @@ class Score(AbstractStatistic):
     def informed(self, simulator: AbstractSimulator, layout: Layout, theta: Parameters) -> Self:
         return self._with_default(lambda default: default.informed(simulator, layout, theta))
 
+    def without_parameters(self) -> AbstractStatistic:
+        raise ValueError("`Score` needs a free parameter. Use the default statistic.")
+
     def traced(self, theta: Parameters, layout: Layout) -> Self:
         if theta.bounds is not None and theta.bounds.integers:
             raise ValueError(

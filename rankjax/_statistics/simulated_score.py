@@ -23,6 +23,7 @@ from .._simulators.base import AbstractSimulator
 from .._simulators.simulations import Simulations
 from .._space.parameters import Parameters
 from .base import AbstractStatistic, Aim, Assessment, Cost, Sizes
+from .contest import Contest
 from .guided import all_gradients, assess_split, own_variables
 from .rivals import Rivals
 from .split import Split
@@ -151,6 +152,9 @@ class SimulatedScore(AbstractStatistic):
     def aimed(self, aim: Aim) -> Self:
         return replace(self, aim=aim)
 
+    def without_parameters(self) -> AbstractStatistic:
+        return Contest(self, []) if self.summary is None else self
+
     def with_pilot(self, pilot: int) -> Self:
         if self.pilot is not None:
             return self
@@ -229,6 +233,8 @@ class SimulatedScore(AbstractStatistic):
     def prepare(self, pilot: Simulations, theta: Parameters, sizes: Sizes) -> Prepared:
         cost = self.cost(sizes)
         adapted = self._plan(sizes).adapt(pilot[: cost.seeds], cost.pilot, theta)
+        if not theta.size:
+            return Prepared(theta, adapted, jnp.zeros((0, len(adapted.origin))))
         whitened = unless_failed(lambda data_set: adapted.whiten(adapted.features(data_set)), pilot)
         sets = pilot[: len(adapted.at_theta)]
         slopes = jacobian(whitened, sets, adapted.at_theta, theta, cost.values, adapted.stride)
@@ -280,9 +286,12 @@ class SimulatedScore(AbstractStatistic):
         gradients: Float[Array, "aims p"],
     ) -> Assessment:
         theta = prepared.theta
-        split = self.split(
-            prepared, self.whitened(prepared.adapted, summaries, usable), len(usable)
-        )
+        m = len(usable)
+        pool = self.whitened(prepared.adapted, summaries, usable)
+        if not theta.size:
+            misfit = jnp.where(pool.usable, jnp.sum(pool.r**2, axis=1), jnp.inf)[:m]
+            return Assessment(misfit[None], misfit)
+        split = self.split(prepared, pool, m)
         gradients = all_gradients(self.aim, theta, gradients)
         network = self.learned.network
         return assess_split(split, summaries.rivals, network, theta, usable, gradients)

@@ -1,6 +1,7 @@
 """Kernels for `MMD` and `mmd2`. Add two with `+`."""
 
 from ._base import Custom, Embedded, Kernel, Sum
+from ._hamming import Hamming
 from ._standard import Energy, Gaussian, InverseMultiquadric, Laplace, Polynomial
 
 __all__ = [
@@ -8,6 +9,7 @@ __all__ = [
     "Embedded",
     "Energy",
     "Gaussian",
+    "Hamming",
     "InverseMultiquadric",
     "Kernel",
     "Laplace",

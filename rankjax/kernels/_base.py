@@ -37,6 +37,10 @@ class Kernel(eqx.Module):
         """This kernel, made ready for rows like these. With `scales`, they set any open scale."""
         return self
 
+    def with_context(self, columns: int) -> "Kernel":
+        """The same kernel on rows that end in so many columns of context."""
+        return self
+
     def traced(self, row: tuple[int, ...]) -> "Kernel":
         """The same kernel on rows of this shape, with the user's functions as `Program`s."""
         own = type(self)
@@ -44,12 +48,12 @@ class Kernel(eqx.Module):
             return self  # it is more than its `pair`, as the built-in ones are
         point = jax.eval_shape(lambda rows: self.embed(rows)[0], _example((1, *row)))
         return _Traced(
-            trace_in_jax("the kernel", self.pair, point, point), point.shape, self.known_positive
+            trace_in_jax("the kernel", self.pair, point, point), point.shape, self.suits_landmarks
         )
 
     @property
-    def known_positive(self) -> bool:
-        """Whether it is known to be positive definite, at least on contrasts."""
+    def suits_landmarks(self) -> bool:
+        """Whether it is smooth, and known to be positive definite, at least on contrasts."""
         return True
 
     def __call__(self, x: ArrayLike, y: ArrayLike) -> Float[Array, ""]:
@@ -71,8 +75,8 @@ class Custom(Kernel):
         return jnp.reshape(self.fn(x, y), ())
 
     @property
-    def known_positive(self) -> bool:
-        return False
+    def suits_landmarks(self) -> bool:
+        return False  # nothing says that it is positive definite
 
 
 class _Traced(Kernel):
@@ -80,7 +84,7 @@ class _Traced(Kernel):
 
     program: Program
     point: tuple[int, ...] = eqx.field(static=True)
-    positive: bool = eqx.field(static=True)
+    is_suited: bool = eqx.field(static=True)
 
     def embed(self, rows: Rows) -> Points:
         return rows.reshape(len(rows), *self.point)
@@ -89,8 +93,8 @@ class _Traced(Kernel):
         return self.program(x, y)
 
     @property
-    def known_positive(self) -> bool:
-        return self.positive
+    def suits_landmarks(self) -> bool:
+        return self.is_suited
 
 
 def _example(shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
@@ -128,12 +132,15 @@ class Sum(Kernel):
     def adapt(self, pilot: Rows, *, scales: bool = True) -> Kernel:
         return Sum(*(term.adapt(pilot, scales=scales) for term in self.terms))
 
+    def with_context(self, columns: int) -> Kernel:
+        return Sum(*(term.with_context(columns) for term in self.terms))
+
     def traced(self, row: tuple[int, ...]) -> Kernel:
         return Sum(*(term.traced(row) for term in self.terms))
 
     @property
-    def known_positive(self) -> bool:
-        return all(term.known_positive for term in self.terms)
+    def suits_landmarks(self) -> bool:
+        return all(term.suits_landmarks for term in self.terms)
 
 
 class Embedded(Kernel):
@@ -163,8 +170,8 @@ class Embedded(Kernel):
         return Embedded(self.kernel.traced(embedding.shape), embedding)
 
     @property
-    def known_positive(self) -> bool:
-        return self.kernel.known_positive
+    def suits_landmarks(self) -> bool:
+        return self.kernel.suits_landmarks
 
 
 def count(points: Points) -> int:

@@ -83,3 +83,13 @@ def test_refusals():
         kernels.Gaussian(0)
     with pytest.raises(ValueError, match="shapes"):
         rj.mmd2(np.zeros((3, 2)), np.zeros((3, 4)), kernels.Energy())
+
+
+def test_hamming_counts_equal_places_within_a_prompt():
+    x, y = np.random.default_rng(0).integers(50_000, 50_003, (2, 30, 6))
+    shares = [np.mean(a[:, None] == b, axis=-1) for a, b in [(x, x), (y, y), (x, y)]]
+    apart = ~np.eye(30, dtype=bool)
+    expected = shares[0][apart].mean() + shares[1][apart].mean() - 2 * shares[2].mean()
+    assert rj.mmd2(x, y, rj.kernels.Hamming()) == pytest.approx(expected, abs=1e-6)
+    both = (rj.kernels.Hamming() + rj.kernels.Hamming()).with_context(1)
+    assert (both([4, 5, 1], [4, 6, 1]), both([4, 5, 1], [4, 5, 2])) == (1, 0)

@@ -80,6 +80,13 @@ def test_three_hundred_simulations_are_enough():
     assert 0.9 < np.median(ratios) < 1.4
 
 
+@pytest.mark.slow
+def test_a_summary_works_too():
+    statistic = rj.SimulatedScore(lambda x: jnp.array([x.mean(), jnp.log(x.std())]))
+    result = rj.infer(NORMAL, DATA, BOUNDS, key=0, budget=600, iid=True, statistic=statistic)
+    assert 0.8 < result.intervals["loc"].width / normal_result().intervals["loc"].width < 1.5
+
+
 NOT_IID = {
     "their place": lambda rng, t, n: t["loc"] * np.arange(n) / 10 + rng.normal(size=n),
     "depend on each other": lambda rng, t, n: np.convolve(rng.normal(size=n + 2), [1, t["loc"], 1])[
@@ -101,3 +108,20 @@ def test_rare_events_are_not_refused_and_lags_are():
         assert quick_test(DATA > 4, {"p": (0, high)}, rare, iid=True, statistic=rj.MMD()).iid
     with pytest.raises(ValueError, match="lags"):
         quick_test(statistic=rj.SimulatedScore(lags=1), iid=True)
+
+
+@pytest.mark.parametrize("size", [1, 5])
+def test_rows_may_differ_by_a_text_column_but_not_share_noise(size):
+    codes = np.arange(50) // size
+    data = {"site": [f"site {code}" for code in codes], "y": DATA}
+
+    def build(mean):
+        simulate = rj.from_numpy(lambda rng, t, n: {"y": mean(rng) + rng.normal(t["loc"], 1, n)})
+        return quick_test(data, {"loc": (0.5, 2)}, simulate, iid=True, statistic=rj.MMD())
+
+    assert build(lambda rng: 3.0 * (codes % 4)).iid
+    with pytest.raises(ValueError, match="depend on each other"):
+        build(lambda rng: 2 * rng.normal(size=10)[np.arange(50) // 5])
+    if size > 1:
+        with pytest.raises(ValueError, match="their place"):
+            build(lambda rng: 3.0 * (np.arange(50) % 2))

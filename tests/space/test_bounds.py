@@ -54,9 +54,9 @@ def test_a_fixed_integer_can_set_a_shape():
     assert test.reference_variables(TRUTH)[1:].mean() == pytest.approx(1, abs=0.05)
 
 
-def test_something_must_be_free():
-    with pytest.raises(ValueError, match="fixes every parameter"):
-        quick_test(bounds=TRUTH)
+def test_an_estimate_needs_something_free():
+    with pytest.raises(ValueError, match=r"fixes every parameter.*p_value\(\)"):
+        rj.fit(quick_test(bounds=TRUTH))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,39 @@
+"""The kernel for rows of tokens."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ._base import Kernel, Points
+
+
+class Hamming(Kernel):
+    """The share of places at which two rows are equal, for tokens or other codes.
+
+    In a `RankTest`, it is 0 for rows whose context differs, so completions are compared only with
+    those of the same prompt. It sees each place's frequencies, and not how the places go together.
+
+    >>> float(rj.kernels.Hamming()([7, 2, 9, 9], [7, 3, 9, 0]))
+    0.5
+    """
+
+    # The last so many columns are context.
+    context: int = eqx.field(static=True, default=0, kw_only=True)
+
+    def pair(self, x: Points, y: Points) -> Float[Array, ""]:
+        return self.gram(x[None], y[None])[0, 0]
+
+    def gram(self, xs: Points, ys: Points) -> Float[Array, "n l"]:
+        places = xs.shape[1] - self.context
+        equal = xs.T[:, :, None] == ys.T[:, None]
+        return jnp.mean(equal[:places], axis=0, dtype=xs.dtype) * equal[places:].all(0)
+
+    def with_context(self, columns: int) -> Kernel:
+        return Hamming(context=self.context + columns)
+
+    def traced(self, row: tuple[int, ...]) -> Kernel:
+        return self
+
+    @property
+    def suits_landmarks(self) -> bool:
+        return False  # a few landmarks hold few of the tokens
