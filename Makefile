@@ -24,7 +24,7 @@ lint: $(VENV)/.lint
 # The peers get an environment of their own.
 benchmarks:
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install -q -e ".[notebooks]" -r benchmarks/peers/requirements.txt
+	.venv-peers/bin/pip install -q -e ".[notebooks,language]" -r benchmarks/peers/requirements.txt
 	.venv-peers/bin/python -m benchmarks $(ONLY)
 
 $(VENV)/.base: pyproject.toml

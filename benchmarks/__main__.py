@@ -16,6 +16,7 @@ ALL = [
     "costly",
     "ends",
     "after",
+    "language",
     "ranks",
     "real_data",
 ]

@@ -32,7 +32,7 @@ def draw_pool(service):
     for _ in range(SIZES[service] // BATCH):
         batch = model.complete(rng, prompts, temperature)
         texts += batch
-        standings.append([x.filled(np.nan) for x in claimed.standings(prompts, batch)])
+        standings.append(claimed.standings(prompts, batch))
     return {
         "texts": np.array(texts),
         "tokens": claimed.tokens(texts),

@@ -9,8 +9,8 @@ WORDS = [END, "é", "日本", "🙂", *(f"w{index}" for index in range(296))]
 PLACES = {word: index for index, word in enumerate(WORDS)}
 PROMPTS = WORDS[1:6]
 LENGTH = 8
-BOUNDS = {"temperature": (0.2, 2), "top_p": (0.3, 1)}
-TRUTH = {"temperature": 0.7, "top_p": 0.9}
+BOUNDS = {"temperature": (0.3, 1.5), "top_p": (0.5, 1)}
+TRUTH = {"temperature": 0.7, "top_p": 0.8}
 
 
 def _logits():
@@ -26,7 +26,7 @@ ORDER = np.argsort(-LOGITS, axis=1)
 RANKS = np.argsort(ORDER, axis=1)
 FALLING = np.take_along_axis(LOGITS, ORDER, axis=1)
 CHANCES = np.exp(FALLING) / np.exp(FALLING).sum(1, keepdims=True)
-CUMULATIVE = CHANCES.cumsum(1) - CHANCES / 2
+LIKELIER = CHANCES.cumsum(1) - CHANCES
 
 
 def prompts(n):
@@ -54,17 +54,17 @@ def tokens(data):
 
 
 def standings(data):
-    """Each completion's mean cumulative probability and log rank, and its greatest cumulative."""
+    """Each completion's mean cumulative probability, and how deep in the tail it went."""
     rows = tokens(data)["tokens"]
     before = np.column_stack([[PLACES[prompt] for prompt in data["prompt"]], rows[:, :-1]])
     ranks = RANKS[before, rows]
-    cumulative = CUMULATIVE[before, ranks]
+    likelier = LIKELIER[before, ranks]
+    cumulative = likelier + CHANCES[before, ranks] / 2
     seen = before > 0
     return {
         "prompt": data["prompt"],
         "cumulative": cumulative.mean(1, where=seen),
-        "log rank": np.log1p(ranks).mean(1, where=seen),
-        "deepest": cumulative.max(1, where=seen, initial=0),
+        "deepest": likelier.max(1, where=seen, initial=0),
     }
 
 

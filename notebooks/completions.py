@@ -16,40 +16,64 @@ class LanguageModel:
         self.network = AutoModelForCausalLM.from_pretrained(name).requires_grad_(False)
         self.end = self.tokenizer.eos_token_id
         self.length = length
+        # The standings of the last completions, which halves the work of drawing and encoding.
+        self._latest = {}
+
+    def __getstate__(self):
+        return vars(self) | {"_latest": {}}
 
     def _reader(self, prompts):
-        """The logits after each prompt, and a function that reads further tokens."""
-        distinct, rows = np.unique(prompts, return_inverse=True)
+        """Each row's logits after its prompt, and a function that reads one more token of each.
+
+        Rows that agree so far share their work.
+        """
+        distinct, paths = np.unique(prompts, return_inverse=True)
         batch = self.tokenizer(distinct.tolist(), padding=True, return_tensors="pt")
-        places = (batch.attention_mask.cumsum(1) - 1).clamp(0)
-        first = self.network(**batch, position_ids=places, logits_to_keep=1)
-        first.cache.batch_select_indices(torch.as_tensor(rows))
-        mask = batch.attention_mask[rows]
+        mask = batch.attention_mask
+        first = self.network(**batch, position_ids=(mask.cumsum(1) - 1).clamp(0), logits_to_keep=1)
 
         def read(tokens):
-            nonlocal mask
-            mask = torch.nn.functional.pad(mask, (0, 1), value=1)
+            nonlocal mask, paths
+            pairs, paths = np.unique([paths, tokens], axis=1, return_inverse=True)
+            parents, tokens = torch.as_tensor(pairs)
+            first.cache.batch_select_indices(parents)
+            mask = torch.nn.functional.pad(mask[parents], (0, 1), value=1)
             given = {"attention_mask": mask, "position_ids": mask.sum(1, keepdim=True) - 1}
-            tokens = torch.as_tensor(tokens)[:, None]
-            return self.network(tokens, cache=first.cache, **given).logits[:, 0].numpy()
+            logits = self.network(tokens[:, None], cache=first.cache, **given).logits
+            return logits[:, 0].numpy()[paths]
 
-        return first.logits[:, 0].numpy()[rows], read
+        return first.logits[:, 0].numpy()[paths], read
 
     def complete(self, rng, prompts, temperature=1.0, top_p=1.0):
         """As `generate` does, but from `rng`, and with NumPy's much quicker sort."""
+        draws = rng.random((len(prompts), self.length))
+
+        def draw(row, step, logits):
+            falling = np.sort(logits)[::-1]
+            sums = np.exp((falling - falling[0]) / float(temperature)).cumsum(dtype=float)
+            nucleus = sums[np.searchsorted(sums, top_p * sums[-1])]
+            return np.argmax(logits == falling[np.searchsorted(sums, draws[row, step] * nucleus)])
+
+        tokens, found = self._walk(prompts, draw)
+        self._latest = dict(zip(zip(prompts, map(tuple, tokens), strict=True), found, strict=True))
+        return self.tokenizer.batch_decode(tokens, skip_special_tokens=True)
+
+    def _walk(self, prompts, choose):
+        """The tokens that `choose(row, step, logits)` picks, up to an end, and their standings."""
         logits, read = self._reader(prompts)
         tokens = np.full((len(prompts), self.length), self.end)
+        found = np.full((*tokens.shape, 3), np.nan)
         is_open = np.ones(len(prompts), bool)
-        for step, draws in enumerate(rng.random((self.length, len(prompts)))):
+        for step in range(self.length):
             logits = read(tokens[:, step - 1]) if step else logits
             for row in np.flatnonzero(is_open):
-                falling = np.sort(logits[row])[::-1]
-                sums = np.exp((falling - falling[0]) / float(temperature)).cumsum(dtype=float)
-                nucleus = sums[np.searchsorted(sums, top_p * sums[-1])]
-                drawn = falling[np.searchsorted(sums, draws[row] * nucleus)]
-                tokens[row, step] = np.argmax(logits[row] == drawn)
+                tokens[row, step] = token = choose(row, step, logits[row])
+                chances = np.exp(logits[row] - logits[row].max())
+                chances /= chances.sum()
+                likelier = chances[chances > chances[token]]
+                found[row, step] = 1 + len(likelier), likelier.sum(), chances[token]
             is_open &= tokens[:, step] != self.end
-        return self.tokenizer.batch_decode(tokens, skip_special_tokens=True)
+        return tokens, found
 
     def tokens(self, texts):
         """A row for each text, cut or padded to `length`."""
@@ -57,20 +81,13 @@ class LanguageModel:
         return np.array([(row + [self.end] * self.length)[: self.length] for row in rows])
 
     def standings(self, prompts, texts):
-        """Each token's rank, the likelier ones' probability, and its own. Padding is masked."""
-        tokens = self.tokens(texts)
-        logits, read = self._reader(prompts)
-        found = np.zeros((3, *tokens.shape))
-        for step in range(self.length):
-            logits = read(tokens[:, step - 1]) if step else logits
-            for row, token in enumerate(tokens[:, step]):
-                weights = np.exp(logits[row] - logits[row].max())
-                weights /= weights.sum()
-                likelier = weights[weights > weights[token]]
-                found[:, row, step] = 1 + len(likelier), likelier.sum(), weights[token]
-        is_padding = np.zeros(tokens.shape, bool)
-        is_padding[:, 1:] = tokens[:, :-1] == self.end
-        return [np.ma.array(x, mask=is_padding) for x in found]
+        """Each token's rank, the likelier ones' probability, and its own. NaN is past the end."""
+        rows = list(zip(prompts, map(tuple, self.tokens(texts)), strict=True))
+        known = dict(self._latest)
+        if new := [row for row in rows if row not in known]:
+            found = self._walk([row[0] for row in new], lambda row, step, _: new[row][1][step])[1]
+            known |= zip(new, found, strict=True)
+        return np.moveaxis([known[row] for row in rows], -1, 0)
 
     def quantised(self, bits):
         """A copy with its layers' weights rounded to so many bits, on a scale for each output."""

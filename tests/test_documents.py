@@ -74,6 +74,9 @@ def test_notebooks(path, monkeypatch):
     source = "\n".join("".join(cell["source"]) for cell in cells)
     if "flax" in source:
         pytest.importorskip("flax.nnx")
+    if "LanguageModel" in source:
+        pytest.importorskip("transformers")
+    monkeypatch.syspath_prepend(path.parent)
     monkeypatch.setenv("RANKJAX_QUICK", "1")
     with pyplot.rc_context():
         exec(source, {"__name__": "notebook"})

@@ -43,6 +43,13 @@ _HOPELESS = 15
 _TRUSTED_VOTES = 3
 # Merits this close are equal.
 _EQUAL_MERIT = 0.05
+# With fewer probes left than this, some starts may go untried. The sketch then sorts out those that
+# lie in the estimate's own valley, by looking these shares of the way there. They are uneven, so
+# that evenly spaced pieces do not pass for one.
+_AMPLE_PROBES = 100
+_ON_THE_WAY = (0.62, 0.27)
+# A ridge parts them if it rises above the start by this share of the range of plausible costs.
+_RIDGE = 0.25
 
 
 class Pieces:
@@ -165,6 +172,24 @@ class Pieces:
                 "cells, drop those rows." + search.sketcher.nan_hint
             )
         self._put_best_first()
+        if all_pieces and search.probes_left < _AMPLE_PROBES and search.screen.found:
+            self._drop_starts_in_the_valley()
+
+    def _drop_starts_in_the_valley(self) -> None:
+        """They show no other piece, and the ends' own search goes along the valley."""
+        search = self.search
+        sketcher = search.sketcher
+        best = search.screen.found[0].cost
+        slack = _RIDGE * (sketcher.sketch.rival_cost(best) - best)
+        centre = self.estimate.u
+        # The furthest first, for no more than one probe costs.
+        starts = sorted(self._starts, key=lambda x: -np.abs((x.u - centre) / self.chart.span).max())
+        starts = starts[: search.cost // (len(_ON_THE_WAY) * sketcher.sets)]
+        for share in _ON_THE_WAY:
+            us = np.reshape([centre + share * (x.u - centre) for x in starts], (-1, len(centre)))
+            limits = np.array([search.screen.cost_of(start) for start in starts]) + slack
+            starts = list(itertools.compress(starts, sketcher.costs(self.chart.snap(us)) < limits))
+        self._starts = [x for x in self._starts if not any(x is other for other in starts)]
 
     def _screen(self, count: int | None) -> None:
         search = self.search

@@ -115,6 +115,12 @@ class Screen:
             return self._points[:0]
         return self._points[self._costs <= self.sketcher.sketch.rival_cost(self.found[0].cost)]
 
+    def cost_of(self, start: Start) -> float:
+        """Its own, or what it was screened at; and minus infinity if it has neither."""
+        if np.isfinite(start.cost):
+            return start.cost
+        return float(self._costs.max(where=(self._points == start.u).all(1), initial=-np.inf))
+
     @property
     def crowd(self) -> np.ndarray:
         """The plausible optima, if they are so many that a screen cut short has missed others."""

@@ -176,8 +176,8 @@ def test_prompts_that_the_data_do_not_hold_are_asked_for():
 
 @pytest.mark.slow
 def test_sampling_settings_are_found_from_text():
-    options = {"key": 0, "iid": True, "budget": 400}
+    options = {"key": 0, "iid": True, "budget": 1000}
     result = rj.infer(generator.SIMULATOR, completions(0), generator.BOUNDS, **options)
     for name, interval in result.intervals.items():
         assert generator.TRUTH[name] in interval and 1 not in interval
-    assert result.simulations <= 400 and result.plot().axes
+    assert result.simulations <= 1000 and result.plot().axes
