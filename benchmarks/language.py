@@ -16,7 +16,7 @@ from .report import table
 BUDGET = 1000
 DATA_SETS = 100
 REPEATS = 200
-SIZES = (25, 50, 100, 200)
+SIZES = (25, 50, 100)
 LEVEL = 0.05
 # The peer's reference sample, and the draws behind its null distribution.
 REFERENCE = 1000
@@ -105,7 +105,7 @@ def power():
     hamming = rj.MMD(rj.kernels.Hamming(), "all_pairs")
     tests = {
         "rankjax, standings": rankjax_test(pools, pools.standings),
-        "rankjax, Hamming": rankjax_test(pools, {"tokens": pools.tokens}, statistic=hamming, m=20),
+        "rankjax, Hamming": rankjax_test(pools, {"tokens": pools.tokens}, statistic=hamming, m=40),
         "model-equality-testing": peer_test(pools),
     }
 
