@@ -18,7 +18,7 @@ WIDTHS = {
     "regression": 1.4,
     "bivariate": 1.4,
     "mixture": 1.4,
-    "g-and-k": 1.4,
+    "g-and-k": 1.25,
     "ar1": 1.6,
     "beta": "not tuned on",
     "logistic": "not tuned on",

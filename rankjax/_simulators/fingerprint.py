@@ -184,6 +184,11 @@ def _outline(value: Any, depth: int = _ORDERING_DEPTH) -> Any:
     return own, [_outline(part, depth - 1) for part in parts.values()]
 
 
+def _is_stored_hash(key: Any, value: Any) -> bool:
+    """Objects often keep their own `hash()`, which differs from one process to the next."""
+    return type(key) is str and type(value) is int and key.startswith("_") and key.endswith("hash")
+
+
 def _mapping(items: list[tuple[Any, Any]]) -> dict[str, Any]:
     parts = {}
     for index, (key, value) in enumerate(items):
@@ -220,7 +225,7 @@ def _opened(value: Any) -> tuple[Any, dict[str, Any]]:
     if type(value) in (set, frozenset):
         return "set", {"members": tuple(sorted(value, key=lambda x: digest(_outline(x))))}
     if type(value) in (dict, types.MappingProxyType):
-        return "dict", _mapping(list(value.items()))
+        return "dict", _mapping([item for item in value.items() if not _is_stored_hash(*item)])
     if isinstance(value, np.ndarray | np.generic | jax.Array) and isinstance(value.dtype, np.dtype):
         return _array(value)
     if (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.Tensor):

@@ -1,5 +1,6 @@
 """P-values, profiles, predictions and comparisons."""
 
+import dataclasses
 import functools
 import pickle
 
@@ -213,6 +214,23 @@ def test_each_question_keeps_to_the_budget():
         assert 0 < len(calls) <= 1000
     p_value, peak, interval, kept = answers
     assert p_value <= 0.05 < 0.5 < peak and 6 < interval.width < 14 and kept == ["free"]
+
+
+def test_a_search_that_was_cut_short_rules_nothing_out():
+    result = normal_result()
+    cut = dataclasses.replace(result, trail=dataclasses.replace(result.trail, is_trusted=False))
+    far = {"loc": 50, "scale": 0.1}
+    assert result.p_value(far) < 0.05 < min(cut.p_value(far), cut.p_value({"loc": 50}))
+    prediction = cut.predict(np.mean)
+    assert prediction.width == np.inf and prediction.approximate
+
+
+@pytest.mark.slow
+def test_a_model_whose_search_was_cut_short_is_not_dropped():
+    wrong = rj.infer(NORMAL, DATA, BOUNDS | {"loc": 5.0}, key=0)
+    cut = dataclasses.replace(wrong, trail=dataclasses.replace(wrong.trail, is_trusted=False))
+    comparison = rj.compare({"wrong": wrong, "cut": cut})
+    assert comparison.kept == comparison.undecided == ["cut"] and "kept~" in str(comparison)
 
 
 @pytest.mark.slow

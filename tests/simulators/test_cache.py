@@ -188,6 +188,20 @@ def test_a_killed_run_goes_on_and_two_processes_share_a_folder(tmp_path):
     assert ends == pytest.approx(list(whole.intervals["loc"]), abs=1e-3)
 
 
+def test_a_stored_hash_is_no_part_of_a_fingerprint():
+    first, second, other = (
+        fingerprint(types.SimpleNamespace(_hash=stored, rate=rate))
+        for stored, rate in [(1, 1), (2, 1), (1, 2)]
+    )
+    assert first == second != other
+
+
+def test_a_tensor_counts_by_its_values():
+    torch = pytest.importorskip("torch")
+    first, second, other = (fingerprint(torch.arange(100.0) * x) for x in (1, 1, 2))
+    assert first == second != other
+
+
 def test_format_1_opens_whole(tmp_path):
     shutil.copy(pathlib.Path(__file__).with_name("format-1.sqlite"), tmp_path / FILE_NAME)
     identity = digest(sorted(fingerprint({"rate": [1.5, "a"], "x": np.arange(3.0)}).items()))
