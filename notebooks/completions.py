@@ -28,7 +28,8 @@ class LanguageModel:
         Rows that agree so far share their work.
         """
         distinct, paths = np.unique(prompts, return_inverse=True)
-        batch = self.tokenizer(distinct.tolist(), padding=True, return_tensors="pt")
+        # `padding=True` would change the tokenizer's state, and a cache would then start afresh.
+        batch = self.tokenizer.pad(self.tokenizer(distinct.tolist()), return_tensors="pt")
         mask = batch.attention_mask
         first = self.network(**batch, position_ids=(mask.cumsum(1) - 1).clamp(0), logits_to_keep=1)
 
