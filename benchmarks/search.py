@@ -21,7 +21,7 @@ BUDGETS = [
     for name in ("normal", "gamma-50", "negative-binomial", "cauchy")
     for budget in ("1000", "300:iid")
 ]
-BUDGETS += ["g-and-k:2500", "growth:3000", "ma2:3000", "groups:3000"]
+BUDGETS += ["cauchy:3000", "g-and-k:2500", "growth:3000", "ma2:3000", "groups:3000"]
 # The likelihood's intervals are slow to find, so widths are compared on fewer data sets.
 COMPARED = 30
 

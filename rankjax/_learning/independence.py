@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy import linalg
 
 from .._core.arrays import is_traced
 from .._data.data_set import Layout
@@ -92,6 +91,8 @@ def _fault(x: Scores, labels: list[np.ndarray], strata: np.ndarray | None) -> st
     if _is_sure(pairs / np.sqrt(n * replicates * (replicates - 1) / 2)):
         return "its rows differ by their place, as with a trend or a covariate"
     if strata is not None:
+        from scipy import linalg
+
         # Centring has tied a stratum's rows together, and contrasts between replicates undo that.
         x = linalg.helmert(replicates) @ x
         replicates -= 1

@@ -13,8 +13,9 @@ from scipy import stats
 import rankjax as rj
 from benchmarks import costly
 from benchmarks.awkward_problems import AWKWARD
+from benchmarks.catalogue import named
 from rankjax._core import terminal
-from rankjax._search import budget
+from rankjax._search import budget, pieces
 from tests.common import BOUNDS, DATA, NORMAL, bernoulli, normal_result
 
 
@@ -195,3 +196,14 @@ def test_a_search_reads_from_the_device_only_a_few_times(monkeypatch):
     monkeypatch.setattr(jax, "device_get", lambda x: reads.append(1) or read(x))
     rj.infer(NORMAL, DATA, BOUNDS, key=1)
     assert len(reads) < 100
+
+
+@pytest.mark.slow
+def test_starts_in_the_estimate_s_own_valley_do_not_widen_an_interval(monkeypatch):
+    def area():
+        results = [named("cauchy").infer(seed, budget=1000) for seed in range(8)]
+        return np.mean([np.log(x.width) for result in results for x in result.intervals.values()])
+
+    with_check = area()
+    monkeypatch.setattr(pieces, "_AMPLE_PROBES", 0)
+    assert with_check < area() - 0.1
