@@ -75,8 +75,7 @@ class Inference:
             try:
                 if len(hypothesis) > 1:
                     joint = Hypothesis(search, indices, list(hypothesis.values()))
-                    found = joint.greatest_p_value(trail.centres)
-                    return found if trail.is_trusted else trail.not_rejected(found)
+                    return trail.allowing_for_doubt(joint.greatest_p_value(trail.centres))
                 ((name, value),) = hypothesis.items()
                 return find_p_value(search, trail, indices[0], value, self.intervals[name])
             except UnattainableError:

@@ -1,5 +1,6 @@
 """The p-value of a whole model among its rivals: the greatest over its thetas."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -16,6 +17,7 @@ from .._ranking.ranker import Ranker
 from .._space.parameters import Parameters
 from .._statistics.contest import Contest, Outlook
 from .probe import Probe
+from .survey import survey
 from .trail import Trail
 
 # Where a model has a trend and no stored curves, so many simulations find some, or this share of
@@ -31,6 +33,8 @@ _LEAST_DIRECTION = 0.02
 _THETAS = 4
 _MORE_TO_DROP = 15
 _AMPLE = 0.5
+# Where a search has to be finished first, it leaves enough of a budget for so many tests.
+_RESERVED_TESTS = 2
 
 
 class Standing(NamedTuple):
@@ -76,15 +80,37 @@ def _promise(probe: Probe) -> tuple[float, float]:
     return -float(probe.verdict.fit_p_value), float(probe.excess[0])
 
 
+def _finished(trail: Trail, simulations: float) -> tuple[Trail, int]:
+    """After a second search, which spends all that it may on the best fit; and what that took."""
+    chart = trail.chart
+    ranker = trail.ranker
+    if trail.is_trusted or simulations < _RESERVED_TESTS * ranker.simulations_per_rank:
+        return trail, 0
+    with survey(
+        ranker,
+        chart.theta,
+        trail.band,
+        list(trail.quantities.values()),
+        is_start=not chart.closed.all(),
+        budget=None if trail.budget is None else ranker.spent + simulations,
+        estimate_share=1,
+    ) as pieces:
+        probes = trail.probes + pieces.search.probes
+        found = {"probes": probes, "centres": pieces.centres, "is_trusted": pieces.is_trusted}
+        return dataclasses.replace(trail, **found), pieces.search.simulations
+
+
 def find_standing(trail: Trail, outlooks: list[Outlook], spent: int) -> Standing:
     """`spent` simulations of its budget are gone."""
     chart = trail.chart
     ranker = trail.ranker
     ranker = ranker.varied(statistic=Contest(ranker.statistic, outlooks)).with_kept_noise()
     test = ranker.bind(_test, chart.theta, trail.band)
+    left = (trail.budget or np.inf) - spent
+    trail, searched = _finished(trail, left - _RESERVED_TESTS * ranker.simulations_per_rank)
     centres = trail.centres
     others = sorted((x for x in trail.probes if x not in centres and not x.failed), key=_promise)
-    affordable = np.floor(((trail.budget or np.inf) - spent) / ranker.simulations_per_rank)
+    affordable = np.floor((left - searched) / ranker.simulations_per_rank)
     greatest = 0.0
     is_kept = False
     for tried, probe in enumerate([*centres, *others]):
@@ -95,6 +121,8 @@ def find_standing(trail: Trail, outlooks: list[Outlook], spent: int) -> Standing
         greatest = max(greatest, plain_p_value(p_value))
         is_kept |= bool(accepted)
         meter().count(ranker.simulations_per_rank)
-    if is_kept or (trail.is_trusted and max(affordable, 1) >= len(centres)):
-        return Standing(greatest, is_kept)
-    return Standing(trail.not_rejected(greatest), is_kept=True, is_undecided=True)
+    if is_kept:
+        return Standing(greatest, is_kept=True)
+    p_value = trail.allowing_for_doubt(greatest, max(affordable, 1) < len(centres))
+    is_undecided = p_value > greatest
+    return Standing(p_value, is_kept=is_undecided, is_undecided=is_undecided)

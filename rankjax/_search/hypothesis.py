@@ -220,8 +220,7 @@ def find_p_value(
     found = Hypothesis(search, [index], [value]).greatest_p_value(centres, probes)
     middles = search.target(index).values(np.array([centre.u for centre in centres]))
     may_be_a_gap = middles.min() < value < middles.max()
-    is_in_doubt = not trail.is_trusted or (value in interval and not may_be_a_gap)
-    return trail.not_rejected(found) if is_in_doubt else found
+    return trail.allowing_for_doubt(found, value in interval and not may_be_a_gap)
 
 
 def _profiled_values(

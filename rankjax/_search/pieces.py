@@ -39,7 +39,7 @@ _LONG_SHOT_EXCESS = 4.0
 # Another optimum of the sketch is given up if its excess is beyond this multiple of the first
 # start's, or of 1. That shows how far the sketch's optima lie from the test's.
 _HOPELESS = 15
-# An optimum is trusted to be the best if so many descents reached it.
+# An optimum is trusted to be the best if so many descents reached its cost.
 _TRUSTED_VOTES = 3
 # Merits this close are equal.
 _EQUAL_MERIT = 0.05
@@ -50,6 +50,9 @@ _AMPLE_PROBES = 100
 _ON_THE_WAY = (0.62, 0.27)
 # A ridge parts them if it rises above the start by this share of the range of plausible costs.
 _RIDGE = 0.25
+# A start beside one that has led to an optimum is then left out too. A flat outline takes in
+# everything, so it must also lie within this share of the bounds' range.
+_BESIDE = 0.03
 
 
 class Pieces:
@@ -61,6 +64,8 @@ class Pieces:
         self.optima: list[Probe] = []
         self._starts: list[Start] = []
         self._followed: list[np.ndarray] = []
+        # The probes at those that led to a root of the score.
+        self._spent_starts: list[Probe] = []
         self._stop = len(search.probes) + probes
         # The costs of the further starts that showed no piece.
         self._failed: list[float] = []
@@ -113,12 +118,21 @@ class Pieces:
             are_new &= ~self._are_near(us - known.u, accepted)
         return are_new
 
+    def _repeats_a_start(self, u: np.ndarray) -> bool:
+        """Under misfit the sketch's descents stall side by side, and all lead to one optimum."""
+        return self.search.probes_left < _AMPLE_PROBES and any(
+            np.all(np.abs(u - x.u) <= _BESIDE * self.chart.span)
+            and self._are_near((u - x.u)[None], [x])
+            for x in self._spent_starts
+        )
+
     def _probes_left(self) -> float:
         return min(self._stop - len(self.search.probes), self.search.probes_left)
 
     def _follow(self, start: np.ndarray | Probe) -> None:
         is_probe = isinstance(start, Probe)
-        if not self._are_new([start.u if is_probe else start])[0]:
+        u = start.u if is_probe else start
+        if not self._are_new([u])[0] or self._repeats_a_start(u):
             return
         if not (
             is_probe or self._probes_left() >= 1 or (self.search.affords() and not self.optima)
@@ -128,7 +142,10 @@ class Pieces:
         probe = start if is_probe else self.search.probe(start)
         self._followed.append(probe.u)
         found = refine(self.search, probe, self._probes_left())
-        self._is_thorough &= self._probes_left() >= 1 or is_stationary(self.search, found)
+        if is_stationary(self.search, found):
+            self._spent_starts.append(probe)
+        elif self._probes_left() < 1:
+            self._is_thorough = False
         twins = self._twins(found)
         if np.isfinite(merit(found)) and all(merit(found) < merit(twin) for twin in twins):
             self.optima = [known for known in self.optima if known not in twins] + [found]
@@ -208,7 +225,7 @@ class Pieces:
             if self._fits() or count or (self._is_accepted() and done >= _SCREENS):
                 break
             if screen.is_cut_short:
-                self._is_thorough &= bool(screen.found) and screen.found[0].votes >= _TRUSTED_VOTES
+                self._is_thorough &= screen.votes_for_best >= _TRUSTED_VOTES
                 if done >= _SCREENS:
                     break
         self._starts += [*screen.plausible, *(Start(u, np.inf) for u in screen.unfollowed)]

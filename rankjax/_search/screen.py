@@ -103,6 +103,12 @@ class Screen:
         return [start for start in self.found if start.cost <= rival_cost(self.found[0].cost)]
 
     @property
+    def votes_for_best(self) -> int:
+        """How many descents did as well as the best. Under misfit they stall before they meet."""
+        improves = self.sketcher.sketch.improves
+        return sum(x.votes for x in self.found if not improves(x.cost, self.found[0].cost))
+
+    @property
     def long_shots(self) -> list[Start]:
         """Worse optima that draw many descents. A sketch is not the test, which may accept them."""
         least = max(_POPULAR_SHARE * sum(start.votes for start in self.found), _LEAST_VOTES)

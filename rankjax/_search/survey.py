@@ -59,6 +59,7 @@ def survey(
     is_start: bool,
     forgive: bool = False,
     budget: float | None = None,
+    estimate_share: float = _ESTIMATE_SHARE,
 ) -> Iterator[Pieces]:
     """`theta` gives the shapes and, if `is_start`, a point to start from.
 
@@ -71,7 +72,7 @@ def survey(
     expected = min(usual_simulations(ranker, extents), budget)
     with searching(ranker, expected):
         search = Search(ranker, chart, band, quantities, budget)
-        probes = max(_ESTIMATE_SHARE * budget / search.cost, _LEAST_ESTIMATE_PROBES)
+        probes = max(estimate_share * budget / search.cost, _LEAST_ESTIMATE_PROBES)
         pieces = Pieces(search, probes)
         pieces.find(chart.start if is_start else None, all_pieces=True)
         u = pieces.estimate.u

@@ -51,8 +51,10 @@ class Trail:
     def ranker(self) -> Ranker:
         return self.test.ranker(self.chart.theta)
 
-    def not_rejected(self, p_value: float) -> float:
-        """Raised, if need be, to the least that the level accepts."""
+    def allowing_for_doubt(self, p_value: float, is_in_doubt: bool = False) -> float:
+        """A search that may have missed a better theta rejects nothing at the level."""
+        if self.is_trusted and not is_in_doubt:
+            return p_value
         return max(p_value, plain_p_value(1 - self.band.attained + 1 / self.test.m))
 
     @contextlib.contextmanager

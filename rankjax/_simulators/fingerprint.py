@@ -173,6 +173,8 @@ def _object(value: Any) -> tuple[Any, dict[str, Any]]:
     if isinstance(reduced, str):
         return reduced, parts
     state = [list(part) if isinstance(part, Iterator) else part for part in reduced[1:]]
+    if _library(type(value).__module__):
+        state = [_without_hashes(part) for part in state]
     return None, parts | {"state": state}
 
 
@@ -184,9 +186,15 @@ def _outline(value: Any, depth: int = _ORDERING_DEPTH) -> Any:
     return own, [_outline(part, depth - 1) for part in parts.values()]
 
 
-def _is_stored_hash(key: Any, value: Any) -> bool:
-    """Objects often keep their own `hash()`, which differs from one process to the next."""
-    return type(key) is str and type(value) is int and key.startswith("_") and key.endswith("hash")
+def _without_hashes(state: Any) -> Any:
+    """A library's object may keep its own `hash()`, which differs from one process to the next."""
+    if type(state) is not dict:
+        return state
+    return {
+        name: value
+        for name, value in state.items()
+        if not (type(value) is int and str(name).startswith("_") and str(name).endswith("hash"))
+    }
 
 
 def _mapping(items: list[tuple[Any, Any]]) -> dict[str, Any]:
@@ -225,7 +233,7 @@ def _opened(value: Any) -> tuple[Any, dict[str, Any]]:
     if type(value) in (set, frozenset):
         return "set", {"members": tuple(sorted(value, key=lambda x: digest(_outline(x))))}
     if type(value) in (dict, types.MappingProxyType):
-        return "dict", _mapping([item for item in value.items() if not _is_stored_hash(*item)])
+        return "dict", _mapping(list(value.items()))
     if isinstance(value, np.ndarray | np.generic | jax.Array) and isinstance(value.dtype, np.dtype):
         return _array(value)
     if (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.Tensor):

@@ -214,8 +214,6 @@ def test_each_question_keeps_to_the_budget():
         assert 0 < len(calls) <= 1000
     p_value, peak, interval, kept = answers
     assert p_value <= 0.05 < 0.5 < peak and 6 < interval.width < 14
-    if kept == ["free", "fixed"]:
-        pytest.xfail("A wrong model's search is cut short, and `compare` does not go on with it.")
     assert kept == ["free"]
 
 
