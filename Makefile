@@ -2,8 +2,6 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PYTEST = $(BIN)/pytest -n 2 --dist loadfile
-# What `make test-slow` adds. flax.nnx does not import on the newest JAX, so it can be left out.
-SLOW_EXTRAS ?= notebooks,flax
 
 .PHONY: demo test test-slow lint benchmarks
 
@@ -13,7 +11,7 @@ demo: $(VENV)/.base
 test: $(VENV)/.test
 	$(PYTEST) -m "not slow"
 
-test-slow: $(VENV)/.test $(VENV)/.$(SLOW_EXTRAS)
+test-slow: $(VENV)/.test $(VENV)/.notebooks $(VENV)/.flax
 	$(PYTEST) -m slow
 
 lint: $(VENV)/.lint

@@ -1,15 +1,9 @@
-import os
-
 import jax
 import matplotlib
 import pytest
 from hypothesis import settings
 from matplotlib import pyplot
 
-# Compiling is most of the tests' time. These are the options that the searches' own loops use.
-if jax.__version_info__ < (0, 11):
-    QUICK = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
-    os.environ["XLA_FLAGS"] = f"{QUICK} {os.environ.get('XLA_FLAGS', '')}"
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=8, database=None)
 settings.load_profile("seeded")

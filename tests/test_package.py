@@ -67,7 +67,7 @@ def test_text_files_are_read_alike_on_windows():
 
 
 def test_the_flax_extra_starts_at_a_version_that_imports():
-    assert '"flax>=0.12.1"' in (ROOT / "pyproject.toml").read_text(encoding="utf-8")
+    assert '"flax>=0.12.13"' in (ROOT / "pyproject.toml").read_text(encoding="utf-8")
 
 
 def test_a_missing_package_names_its_extra(monkeypatch):

@@ -8,20 +8,16 @@ on:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 40
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
-        # Python 3.11 gets JAX 0.10.2, the oldest supported; the newest Python gets the newest JAX.
-        python: ["3.11", "3.x"]
         float64: ["0", "1"]
     env:
       JAX_ENABLE_X64: ${{ matrix.float64 }}
-      # The flax extra would hold JAX back.
-      SLOW_EXTRAS: ${{ matrix.python == '3.11' && 'notebooks,flax' || 'notebooks' }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
       - run: .ci/run lint test test-slow

@@ -23,13 +23,10 @@ CACHED_FUNCTIONS = 32
 # and can only drop all of its caches at once. So that is done rarely.
 COMPILATIONS_PER_CLEARING = 512
 _COMPILATIONS = itertools.count(1)
-# Compilation is most of a first answer. On the CPU, before JAX 0.11, these halve it at no cost in
-# run time. JAX refuses options in a function that is called under the user's own `jit`.
-_QUICK_OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
 
 
 @functools.lru_cache(CACHED_FUNCTIONS)
-def _jitted(fn: Callable, signature: Signature, sharing: devices.Devices, quick: bool) -> Callable:
+def _jitted(fn: Callable, signature: Signature, sharing: devices.Devices) -> Callable:
     """JAX holds its caches weakly, so the code is freed with the closure that is made here."""
     if next(_COMPILATIONS) % COMPILATIONS_PER_CLEARING == 0:
         jax.clear_caches()
@@ -39,23 +36,22 @@ def _jitted(fn: Callable, signature: Signature, sharing: devices.Devices, quick:
             return fn(*signature.rebuild(arrays), *args)
 
     call.__name__ = fn.__name__
-    quick = quick and sharing[0].platform == "cpu" and jax.__version_info__ < (0, 11)
-    return jax.jit(call, compiler_options=_QUICK_OPTIONS if quick else None)
+    return jax.jit(call)
 
 
-def _prepare(fn: Callable, args: PyTree, quick: bool) -> tuple[Callable, list[Any]]:
+def _prepare(fn: Callable, args: PyTree) -> tuple[Callable, list[Any]]:
     arrays, signature = take_apart(args)
     if is_traced(arrays):
         # The user's own transformation decides where this runs.
-        return _jitted(fn, signature, (), False), arrays
+        return _jitted(fn, signature, ()), arrays
     chosen = devices.chosen(arrays)
-    jitted = _jitted(fn, signature, chosen or tuple(jax.devices()), quick)
+    jitted = _jitted(fn, signature, chosen or tuple(jax.devices()))
     return jitted, devices.put(arrays, chosen)
 
 
 def run(fn: Callable, *args: PyTree) -> PyTree:
     """`fn(*args)`, compiled. `fn` is a module's own function, and returns arrays."""
-    jitted, arrays = _prepare(fn, args, quick=False)
+    jitted, arrays = _prepare(fn, args)
     with devices.outside_mesh():
         return jitted(arrays)
 
@@ -65,7 +61,7 @@ def bind(fn: Callable, *fixed: PyTree) -> Callable:
 
     The fixed arguments are flattened and sent to the device once, not at every call.
     """
-    jitted, arrays = _prepare(fn, fixed, quick=True)
+    jitted, arrays = _prepare(fn, fixed)
     arrays = [devices.hold(array) for array in arrays]
 
     def call(*args: Any) -> PyTree:

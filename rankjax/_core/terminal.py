@@ -67,7 +67,7 @@ class Meter:
             self._is_silent = True
             print(
                 f"rankjax: this run will take over a minute: perhaps {seconds / 60:.1f} minutes, "
-                f"for some {self._total:,.0f} simulations. The `budget` of `infer` limits those.",
+                f"for some {self._total:,.0f} simulations. In `infer`, a `budget` limits those.",
                 file=sys.stderr,
             )
 

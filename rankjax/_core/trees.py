@@ -1,13 +1,11 @@
 """Pytrees as JAX's compiler sees them: arrays, and everything else."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 from jaxtyping import PyTree
-
-T = TypeVar("T")
 
 
 def _is_array(leaf: Any) -> bool:
@@ -47,7 +45,7 @@ def shapes_of(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(*_type_of(x)) if _is_array(x) else x, tree)
 
 
-class Uncompared(Generic[T]):
+class Uncompared[T]:
     """Rides in a static field, and has no say in whether compiled code is reused.
 
     Code that is being compiled may read it only where the other fields determine its value.
@@ -63,7 +61,7 @@ class Uncompared(Generic[T]):
         return 0
 
 
-def replace(module: T, **changes: Any) -> T:
+def replace[T](module: T, **changes: Any) -> T:
     """A copy of a module with other fields. Its `__init__` is not run, so nothing is checked."""
     changed = object.__new__(type(module))
     vars(changed).update(vars(module), **changes)

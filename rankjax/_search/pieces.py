@@ -129,7 +129,8 @@ class Pieces:
     def _probes_left(self) -> float:
         return min(self._stop - len(self.search.probes), self.search.probes_left)
 
-    def _follow(self, start: np.ndarray | Probe) -> None:
+    def _follow(self, start: np.ndarray | Probe, is_plausible: bool = True) -> None:
+        """The search is not thorough if the probes run out before a plausible start's optimum."""
         is_probe = isinstance(start, Probe)
         u = start.u if is_probe else start
         if not self._are_new([u])[0] or self._repeats_a_start(u):
@@ -137,7 +138,7 @@ class Pieces:
         if not (
             is_probe or self._probes_left() >= 1 or (self.search.affords() and not self.optima)
         ):
-            self._is_thorough = False
+            self._is_thorough &= not is_plausible
             return
         probe = start if is_probe else self.search.probe(start)
         self._followed.append(probe.u)
@@ -145,7 +146,7 @@ class Pieces:
         if is_stationary(self.search, found):
             self._spent_starts.append(probe)
         elif self._probes_left() < 1:
-            self._is_thorough = False
+            self._is_thorough &= not is_plausible
         twins = self._twins(found)
         if np.isfinite(merit(found)) and all(merit(found) < merit(twin) for twin in twins):
             self.optima = [known for known in self.optima if known not in twins] + [found]
@@ -220,7 +221,7 @@ class Pieces:
             for u in better[: count or _MOST_FOLLOWED]:
                 is_plausible = any(u is start.u for start in screen.plausible)
                 if count or not (self._fits() if is_plausible else self._is_accepted()):
-                    self._follow(u)
+                    self._follow(u, is_plausible)
             tried = min([tried, *(start.cost for start in screen.found)])
             if self._fits() or count or (self._is_accepted() and done >= _SCREENS):
                 break

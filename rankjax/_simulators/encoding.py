@@ -18,6 +18,18 @@ _MOST_MOVED = 0.25
 _KEPT_SHARE = 0.2
 
 
+def expecting_same_form(step: Callable, output: Any) -> Any:
+    """A step from a simulator's output to its encoded rows, whose errors name the usual cause."""
+    try:
+        return step(output)
+    except (TypeError, ValueError) as error:
+        error.add_note(
+            "`encode` gets the data and the simulator's output as they are, so give them the same "
+            "form. It must return the same shape for every data set."
+        )
+        raise
+
+
 class Encoded(NamedTuple):
     """A simulator, and then its encoder. `rows` is the data's n, which `encode` need not keep."""
 
@@ -27,7 +39,7 @@ class Encoded(NamedTuple):
 
     def __call__(self, rng: np.random.Generator, theta: Any, n: int) -> Any:
         output = self.fn(rng, theta, self.rows or n)
-        return None if has_failed(output) else self.encode(output)
+        return None if has_failed(output) else expecting_same_form(self.encode, output)
 
 
 def count_rows(data: Any) -> int:

@@ -23,6 +23,7 @@ from .._core.trees import Uncompared
 from .._data.responses import Responses
 from .._space.parameters import Parameters
 from .base import ADD_NOISE, AbstractSimulator
+from .encoding import expecting_same_form
 from .from_numpy import Call, NumpySimulator, in_numpy, plain
 from .outputs import encode_output
 
@@ -30,10 +31,6 @@ from .outputs import encode_output
 _BATCH_VALUES = 2**23
 # A model may be constant at one theta, such as a scale of 0, but not at this many.
 _CONSTANT_THETAS = 10
-_SAME_FORM = (
-    "`encode` gets the data and the simulator's output as they are, so give them the same form. "
-    "It must return the same shape for every data set."
-)
 
 _RUNNERS: weakref.WeakValueDictionary[int, "_Runner"] = weakref.WeakValueDictionary()
 _NUMBERS = itertools.count()
@@ -82,13 +79,13 @@ class _Runner:
         if not self._errors:
             try:
                 read = functools.partial(encode_output, self.responses)
+                if self.source.encode is not None:
+                    read = functools.partial(expecting_same_form, read)
                 outcomes = self.source.run(calls, shape[0], read, self._stop)
                 stack = np.stack([outcome.output for outcome in outcomes])
                 self._check_noise(stack, calls, any(outcome.used_rng for outcome in outcomes))
                 return stack
             except BaseException as error:
-                if self.source.encode is not None and isinstance(error, TypeError | ValueError):
-                    error.add_note(_SAME_FORM)
                 if self._errors is None:
                     raise
                 self._errors.append(error)

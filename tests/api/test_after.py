@@ -227,11 +227,17 @@ def test_a_search_that_was_cut_short_rules_nothing_out():
 
 
 @pytest.mark.slow
-def test_a_model_whose_search_was_cut_short_is_not_dropped():
+def test_a_search_that_was_cut_short_is_finished_before_its_model_is_dropped():
     wrong = rj.infer(NORMAL, DATA, BOUNDS | {"loc": 5.0}, key=0)
-    cut = dataclasses.replace(wrong, trail=dataclasses.replace(wrong.trail, is_trusted=False))
-    comparison = rj.compare({"wrong": wrong, "cut": cut})
-    assert comparison.kept == comparison.undecided == ["cut"] and "kept~" in str(comparison)
+
+    def cut_short(result, budget):
+        trail = dataclasses.replace(result.trail, is_trusted=False, budget=budget)
+        return dataclasses.replace(result, trail=trail)
+
+    models = {"finished": cut_short(wrong, None), "no time": cut_short(wrong, 2000)}
+    comparison = rj.compare(models | {"right": cut_short(normal_result(), None)})
+    assert comparison.kept == ["no time", "right"]
+    assert comparison.undecided == ["no time"] and "kept~" in str(comparison)
 
 
 @pytest.mark.slow

@@ -188,12 +188,19 @@ def test_a_killed_run_goes_on_and_two_processes_share_a_folder(tmp_path):
     assert ends == pytest.approx(list(whole.intervals["loc"]), abs=1e-3)
 
 
-def test_a_stored_hash_is_no_part_of_a_fingerprint():
+def test_only_a_librarys_stored_hash_is_left_out_of_a_fingerprint():
     first, second, other = (
         fingerprint(types.SimpleNamespace(_hash=stored, rate=rate))
         for stored, rate in [(1, 1), (2, 1), (1, 2)]
     )
     assert first == second != other
+    assert fingerprint({"_git_hash": 1}) != fingerprint({"_git_hash": 2})
+    assert fingerprint(Settings(1)) != fingerprint(Settings(2))
+
+
+class Settings:
+    def __init__(self, value):
+        self._git_hash = value
 
 
 def test_a_tensor_counts_by_its_values():

@@ -149,6 +149,9 @@ def test_bad_encoders_are_named():
         variables(rj.from_numpy(texts, encode=lambda texts: [[*map(ord, x)] for x in texts]))
     with pytest.raises(ValueError, match="same form"):
         variables(rj.from_numpy(texts, encode=sizes), pd.DataFrame({"text": TEXTS}))
+    with pytest.raises(ValueError, match="invalid literal") as unrelated:
+        variables(rj.from_numpy(lambda rng, theta, n: int("x"), encode=sizes))
+    assert "same form" not in str(unrelated.value.__notes__)
     with pytest.raises(ValueError, match="empty"):
         variables(rj.from_numpy(texts, encode=sizes), [])
 
