@@ -22,21 +22,23 @@ BATCH = 20
 
 def draw_pool(service):
     claimed = LanguageModel("distilbert/distilgpt2", LENGTH)
-    model = claimed.quantised(4) if service == "4-bit weights" else claimed
-    if service == "gpt2":
-        model = LanguageModel("openai-community/gpt2", LENGTH)
+    suspect = LanguageModel("openai-community/gpt2", LENGTH)
+    model = {"gpt2": suspect, "4-bit weights": claimed.quantised(4)}.get(service, claimed)
     temperature = 0.9 if service == "temperature 0.9" else 1.0
     rng = np.random.default_rng(list(SIZES).index(service))
     prompts = PROMPTS * BATCH
-    texts, standings = [], []
+    texts, standings, suspected = [], [], []
     for _ in range(SIZES[service] // BATCH):
         batch = model.complete(rng, prompts, temperature)
         texts += batch
         standings.append(claimed.standings(prompts, batch))
+        suspected.append(suspect.standings(prompts, batch)[2])
     return {
         "texts": np.array(texts),
         "tokens": claimed.tokens(texts),
         "standings": np.concatenate(standings, axis=1),
+        # Each token's probability under the model that is suspected.
+        "suspected": np.concatenate(suspected),
     }
 
 

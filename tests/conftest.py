@@ -1,9 +1,17 @@
+import os
+
 import jax
 import matplotlib
 import pytest
 from hypothesis import settings
 from matplotlib import pyplot
 
+# Compiling is most of the tests' time, and these take a quarter off it.
+QUICK = (
+    "--xla_backend_optimization_level=1 "
+    "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer"
+)
+os.environ.setdefault("XLA_FLAGS", QUICK)
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=8, database=None)
 settings.load_profile("seeded")

@@ -81,7 +81,9 @@ class Store:
 def open_store(folder: pathlib.Path) -> Iterator[Store]:
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / FILE_NAME
-    with contextlib.closing(sqlite3.connect(path, _WAIT_SECONDS, isolation_level=None)) as link:
+    with contextlib.closing(
+        sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)
+    ) as link:
         try:
             ((version,),) = link.execute("PRAGMA user_version").fetchall()
         except sqlite3.DatabaseError as error:
