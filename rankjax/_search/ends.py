@@ -185,6 +185,8 @@ class _Side:
         return end._replace(value=max(end.value, self._peak(climb.plan, known)))
 
     def _has_unseen_pieces(self, plan: Plan) -> bool:
+        if self.target.gradient(plan.centre.u)[self.pieces.folded].any():
+            return True
         crowd = self.search.screen.crowd
         both = [self.target, self.target.negated()]
         if not (len(crowd) and (len(self.pieces.centres) > 1 or self.pieces.untried(both))):

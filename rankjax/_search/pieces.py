@@ -11,6 +11,7 @@ import itertools
 import numpy as np
 
 from .estimate import is_stationary, merit, refine
+from .folds import ON_THE_WAY, find_folds
 from .gauss_newton import Start, refined
 from .probe import Probe
 from .screen import default_starts
@@ -44,10 +45,8 @@ _TRUSTED_VOTES = 3
 # Merits this close are equal.
 _EQUAL_MERIT = 0.05
 # With fewer probes left than this, some starts may go untried. The sketch then sorts out those that
-# lie in the estimate's own valley, by looking these shares of the way there. They are uneven, so
-# that evenly spaced pieces do not pass for one.
+# lie in the estimate's own valley.
 _AMPLE_PROBES = 100
-_ON_THE_WAY = (0.62, 0.27)
 # A ridge parts them if it rises above the start by this share of the range of plausible costs.
 _RIDGE = 0.25
 # A start beside one that has led to an optimum is then left out too. A flat outline takes in
@@ -73,6 +72,8 @@ class Pieces:
         self._long_shots_left = _LONG_SHOTS
         # Whether the search for the estimate was all that it wanted to be.
         self._is_thorough = True
+        # The parameters along which pieces may lie unseen.
+        self.folded = np.zeros(self.chart.size, bool)
 
     @property
     def estimate(self) -> Probe:
@@ -190,6 +191,8 @@ class Pieces:
                 "cells, drop those rows." + search.sketcher.nan_hint
             )
         self._put_best_first()
+        if all_pieces:
+            self.folded = find_folds(search, self.estimate)
         if all_pieces and search.probes_left < _AMPLE_PROBES and search.screen.found:
             self._drop_starts_in_the_valley()
 
@@ -202,8 +205,8 @@ class Pieces:
         centre = self.estimate.u
         # The furthest first, for no more than one probe costs.
         starts = sorted(self._starts, key=lambda x: -np.abs((x.u - centre) / self.chart.span).max())
-        starts = starts[: search.cost // (len(_ON_THE_WAY) * sketcher.sets)]
-        for share in _ON_THE_WAY:
+        starts = starts[: search.cost // (len(ON_THE_WAY) * sketcher.sets)]
+        for share in ON_THE_WAY:
             us = np.reshape([centre + share * (x.u - centre) for x in starts], (-1, len(centre)))
             limits = np.array([search.screen.cost_of(start) for start in starts]) + slack
             starts = list(itertools.compress(starts, sketcher.costs(self.chart.snap(us)) < limits))

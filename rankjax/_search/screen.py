@@ -15,7 +15,7 @@ from .gauss_newton import Start, descend
 from .sketcher import Sketcher
 
 # The points over the bounds in one round, and the most descents from them.
-_DENSE_PARAMETERS = 2
+DENSE_PARAMETERS = 2
 _DENSE_POINTS = 1024
 _DENSE_DESCENTS = 48
 _POINTS_PER_PARAMETER = 64
@@ -131,8 +131,7 @@ class Screen:
     def crowd(self) -> np.ndarray:
         """The plausible optima, if they are so many that a screen cut short has missed others."""
         us = np.array([start.u for start in self.plausible])
-        is_thin = self.is_cut_short or self.is_thin
-        is_crowd = len(us) >= _CROWD and is_thin and self.chart.size <= _DENSE_PARAMETERS
+        is_crowd = len(us) >= _CROWD and self.is_cut_short and self.chart.size <= DENSE_PARAMETERS
         return us if is_crowd else self._points[:0]
 
     @property
@@ -147,7 +146,7 @@ class Screen:
     @property
     def _round_points(self) -> int:
         size = self.chart.size
-        if size <= _DENSE_PARAMETERS:
+        if size <= DENSE_PARAMETERS:
             return _DENSE_POINTS
         return min(_POINTS_PER_PARAMETER * size, _DENSE_POINTS)
 
@@ -205,7 +204,7 @@ class Screen:
         """Adds to what is found. A later call tries other points."""
         chart = self.chart
         self._stop = self.sketcher.simulations + self.sketcher.allowance
-        is_dense = chart.size <= _DENSE_PARAMETERS
+        is_dense = chart.size <= DENSE_PARAMETERS
         count = int(max(min(self._round_points, _POINTS_SHARE * self._left), 1))
         few = descents or default_starts(chart.size)
         hints, self._hints = np.split(self._hints, [few])
