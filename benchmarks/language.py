@@ -58,6 +58,8 @@ class Pools:
             "log rank": np.nanmean(np.log(rank), 1),
             "cumulative": np.nanmean(likelier + own / 2, 1),
         }
+        suspected = np.concatenate([x["suspected"] for x in pools])
+        self.log_ratios = np.nansum(np.log(suspected / own), 1)
 
     def draw(self, rng, service, n):
         count = len(self.prompts)
@@ -105,6 +107,7 @@ def power():
     hamming = rj.MMD(rj.kernels.Hamming(), "all_pairs")
     tests = {
         "rankjax, standings": rankjax_test(pools, pools.standings),
+        "rankjax, a suspect": rankjax_test(pools, {"log ratio": pools.log_ratios}),
         "rankjax, Hamming": rankjax_test(pools, {"tokens": pools.tokens}, statistic=hamming, m=40),
         "model-equality-testing": peer_test(pools),
     }

@@ -22,6 +22,7 @@ BUDGETS = [
     for budget in ("1000", "300:iid")
 ]
 BUDGETS += ["cauchy:3000", "g-and-k:2500", "growth:3000", "ma2:3000", "groups:3000"]
+BUDGETS += ["bumps:1500", "aliased:1500", "phase:1500"]
 # The likelihood's intervals are slow to find, so widths are compared on fewer data sets.
 COMPARED = 30
 
@@ -52,6 +53,8 @@ def row(label):
     if not rest:
         each = np.array(simulations) / len(truth) / 1000
         return name, shares, missed, unsettled, round(np.median(each)), round(each.max())
+    if problem.log_likelihood is None:
+        return label, shares, missed, np.median(widths, 0), ""
     ratios = np.array(widths[:COMPARED]) / likelihood_widths(problem)
     ratios = np.prod(ratios, axis=1) ** (1 / len(truth))
     return label, shares, missed, np.median(widths, 0), np.median(ratios)

@@ -83,6 +83,20 @@ def test_too_many_pieces_for_the_budget_send_the_ends_to_the_bounds():
         assert tuple(interval) == (-50, 50) and interval.approximate
 
 
+@pytest.mark.parametrize("name", ["bumps", pytest.param("aliased", marks=pytest.mark.slow)])
+def test_a_thin_screen_settles_no_end_where_pieces_may_hide(name, monkeypatch):
+    problem = AWKWARD[name]
+    *_, parameter = problem.truth
+
+    def misses():
+        results = (problem.infer(seed, budget=1500) for seed in range(1000, 1040))
+        return sum(problem.truth[parameter] not in x.intervals[parameter] for x in results)
+
+    assert misses() <= 5
+    monkeypatch.setattr(pieces, "find_folds", lambda search, _: np.zeros(search.chart.size, bool))
+    assert misses() > 5
+
+
 def test_no_successes_leave_room_for_a_small_chance():
     for key in range(4):
         result = rj.infer(bernoulli, np.zeros(40), {"p": (0, 1)}, key=key)
