@@ -211,6 +211,10 @@ def _distance(prepared: Prepared, a: Embedding, b: Embedding) -> Float[Array, ""
 def _cross_totals(kernel: Kernel, sets: Points, usable: Bool[Array, " m"]) -> Float[Array, " m"]:
     """For each data set, the sum of its mean kernel with the others, each pair computed once."""
     m, n = jax.tree.leaves(sets)[0].shape[:2]
+    rows = jax.tree.map(lambda x: x.reshape(m * n, *x.shape[2:]), sets)
+    if (sums := kernel.row_sums(rows, jnp.repeat(usable, n))) is not None:
+        own = map_blocks(lambda xs: cross_mean(kernel, xs, xs), sets, block_size(n * n))
+        return sums.reshape(m, n).mean(1) / n - own
 
     def add_offset(totals: Array, offset: Array) -> tuple[Array, None]:
         partners = (jnp.arange(m) + offset) % m

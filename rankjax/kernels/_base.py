@@ -6,7 +6,7 @@ from collections.abc import Callable
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
 from .._core.arrays import float_dtype
 from .._core.program import Program, trace_in_jax
@@ -32,6 +32,10 @@ class Kernel(eqx.Module):
 
     def diagonal(self, xs: Points) -> Float[Array, " n"]:
         return jax.vmap(self.pair)(xs, xs)
+
+    def row_sums(self, xs: Points, included: Bool[Array, " n"]) -> Float[Array, " n"] | None:
+        """Each row's kernel summed over the included rows, if that can be had without pairs."""
+        return None
 
     def adapt(self, pilot: Rows, *, scales: bool = True) -> "Kernel":
         """This kernel, made ready for rows like these. With `scales`, they set any open scale."""

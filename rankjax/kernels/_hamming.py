@@ -1,10 +1,19 @@
 """The kernel for rows of tokens."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from ._base import Kernel, Points
+
+
+def _codes(columns: list[Array]) -> Int[Array, " n"]:
+    """A number for each row of these columns, which equal rows share."""
+    rows = jnp.arange(len(columns[0]))
+    *ordered, order = jax.lax.sort([*columns, rows], num_keys=len(columns), is_stable=False)
+    is_new = jnp.any(jnp.diff(jnp.stack(ordered)) != 0, axis=0)
+    return jnp.zeros_like(rows).at[order[1:]].set(jnp.cumsum(is_new))
 
 
 class Hamming(Kernel):
@@ -27,6 +36,15 @@ class Hamming(Kernel):
         places = xs.shape[1] - self.context
         equal = xs.T[:, :, None] == ys.T[:, None]
         return jnp.mean(equal[:places], axis=0, dtype=xs.dtype) * equal[places:].all(0)
+
+    def row_sums(self, xs: Points, included: Bool[Array, " n"]) -> Float[Array, " n"]:
+        tokens, context = jnp.split(jax.lax.stop_gradient(xs).T, [xs.shape[1] - self.context])
+
+        def matches(place: Array) -> Array:
+            codes = _codes([*context, place])
+            return jnp.zeros_like(codes).at[codes].add(included)[codes]
+
+        return jax.lax.map(matches, tokens).mean(0, dtype=xs.dtype)
 
     def with_context(self, columns: int) -> Kernel:
         return Hamming(context=self.context + columns)

@@ -28,6 +28,24 @@ def test_exact_variables_are_the_papers(reference):
     np.testing.assert_allclose(test.reference_variables(TRUTH), expected, atol=1e-5)
 
 
+def test_counting_tokens_gives_the_sums_over_pairs():
+    def tokens(key, theta, n):
+        drawn = jax.random.randint(key, (n, 3), 50_000, 50_004)
+        return {"tokens": jnp.where(drawn[0, 0] > 50_000, drawn, np.nan)}
+
+    rng = np.random.default_rng(0)
+    data = {"prompt": rng.choice(["a", "b", "c"], 20), "tokens": rng.integers(4, size=(20, 3))}
+    data["tokens"] += 50_000
+    counted, paired = (
+        rj.RankTest(
+            tokens, data, key=0, statistic=rj.MMD(kernel, "all_pairs"), m=20
+        ).reference_variables({"unused": 0.0})
+        for kernel in (kernels.Hamming(), kernels.Sum(kernels.Hamming()))
+    )
+    assert 0 < np.isnan(counted).sum() < 10
+    np.testing.assert_allclose(counted, paired, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("kernel", "reference", "error"),
     [
