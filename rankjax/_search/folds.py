@@ -13,9 +13,10 @@ from .screen import DENSE_PARAMETERS
 from .search import Search
 
 # The simulations are sketched at these shares of the way to the further bound. They wind if their
-# path is this many times as long as its reach: it is about 1 if straight, and 5 if it is all turns.
+# path is this many times as long as its reach: about 1 if straight, up to 2.4 for an epidemic, and
+# 3 to 5 for a wave.
 _TO_THE_BOUND = np.array([0, 0.15, 0.32, 0.52, 0.71, 0.93])
-_WINDING = 3.3
+_WINDING = 2.8
 # Shares of the way to another optimum. They are uneven, so that evenly spaced pieces do not pass
 # for one.
 ON_THE_WAY = (0.62, 0.27)
