@@ -155,7 +155,8 @@ class _Side:
         approximate = bool(self._unsettled_plans)
         is_open = bool(self._open_plans)
         beyond = self._rejected_beyond(known)
-        if not self.pieces.is_trusted or (is_open and not beyond) or (best is None and approximate):
+        may_be_elsewhere = best is None and (approximate or not self.pieces.has_best_fit)
+        if not self.pieces.is_trusted or (is_open and not beyond) or may_be_elsewhere:
             return self._at_bound()
         if best is None:
             return None

@@ -42,6 +42,8 @@ _LONG_SHOT_EXCESS = 4.0
 _HOPELESS = 15
 # An optimum is trusted to be the best if so many descents reached its cost.
 _TRUSTED_VOTES = 3
+# An estimate that has used up its probes, and is still rejected, may take this share of the ends'.
+_FINISHING_SHARE = 0.6
 # Merits this close are equal.
 _EQUAL_MERIT = 0.05
 # With fewer probes left than this, some starts may go untried. The sketch then sorts out those that
@@ -192,9 +194,16 @@ class Pieces:
             )
         self._put_best_first()
         if all_pieces:
+            self._finish_estimate()
             self.folded = find_folds(search, self.estimate)
         if all_pieces and search.probes_left < _AMPLE_PROBES and search.screen.found:
             self._drop_starts_in_the_valley()
+
+    def _finish_estimate(self) -> None:
+        """The ends cannot be found from a rejected point that is still on its way to an optimum."""
+        search = self.search
+        if search.guided and not (self.has_best_fit or is_stationary(search, self.estimate)):
+            self.optima[0] = refine(search, self.estimate, _FINISHING_SHARE * search.probes_left)
 
     def _drop_starts_in_the_valley(self) -> None:
         """They show no other piece, and the ends' own search goes along the valley."""

@@ -177,6 +177,16 @@ def test_a_chaotic_model_at_the_least_budget_is_wide_and_covers():
 
 
 @pytest.mark.slow
+def test_a_slow_climb_from_a_bound_gives_no_empty_interval():
+    """Here the starts put the groups' spread at its least, and scoring overshoots from there."""
+    problem = named("groups")
+    for seed in (14, 16, 48, 60):
+        result = problem.infer(seed, budget=3000)
+        assert problem.truth["between"] in result.intervals["between"]
+        assert all(result.estimate[name] in x for name, x in result.intervals.items())
+
+
+@pytest.mark.slow
 def test_an_epidemic_in_numpy_gets_a_bounded_r0_from_two_thousand_simulations():
     results = [costly.analyse(rj.from_numpy(costly.gillespie), key) for key in range(5)]
     intervals = [result.intervals["R0"] for result in results]
