@@ -16,7 +16,7 @@ import jax
 import jax.core
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, subjaxprs
+from jax.extend.core import Jaxpr, Literal, subjaxprs
 from jaxtyping import Array, PyTree
 
 from .arrays import usual_promotion
@@ -69,13 +69,13 @@ class Program(eqx.Module):
         """Arrays in `args`, or their shapes, become the inputs. Other leaves are built in."""
         arrays, signature = take_apart(shapes_of(args))
         with no_mesh(), usual_promotion(), _full_precision():
-            closed = jax.make_jaxpr(lambda *arrays: fn(*signature.rebuild(arrays)))(*arrays)
-        references = tuple(isinstance(constant, jax.Ref) for constant in closed.consts)
+            jaxpr = jax.make_jaxpr(lambda *arrays: fn(*signature.rebuild(arrays)))(*arrays)
+        references = tuple(isinstance(constant, jax.Ref) for constant in jaxpr.consts)
         constants = [
             hold(constant[...] if is_reference else constant)
-            for constant, is_reference in zip(closed.consts, references, strict=True)
+            for constant, is_reference in zip(jaxpr.consts, references, strict=True)
         ]
-        return cls(constants, Code(_without_constants(closed), references))
+        return cls(constants, Code(_without_constants(jaxpr), references))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -118,9 +118,8 @@ def with_variables(jaxpr: Any, inputs: list[Any], equations: list[Any], outputs:
     return Jaxpr([], inputs, outputs, equations, jaxpr.effects, unnamed)
 
 
-def _without_constants(closed: Any) -> Any:
+def _without_constants(jaxpr: Any) -> Any:
     """The jaxpr with its constants as its first inputs."""
-    jaxpr = closed.jaxpr
     return with_variables(jaxpr, [*jaxpr.constvars, *jaxpr.invars], jaxpr.eqns, jaxpr.outvars)
 
 
@@ -170,10 +169,8 @@ def _describe_rule(jaxpr: Any, equation: Any) -> Hashable:
 
 def _describe(value: Any) -> Hashable:
     """Equal only for equal values. Whatever is unknown counts as itself, and so errs to compile."""
-    if isinstance(value, ClosedJaxpr):
-        return _describe_jaxpr(value.jaxpr), tuple(map(_describe_array, value.consts))
     if isinstance(value, Jaxpr):
-        return _describe_jaxpr(value)
+        return _describe_jaxpr(value), tuple(map(_describe_array, value.consts))
     if isinstance(value, dict):
         return tuple((name, _describe(part)) for name, part in value.items())
     if isinstance(value, list | tuple):

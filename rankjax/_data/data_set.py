@@ -152,7 +152,7 @@ def _covariates(columns: list[Column], n: int) -> Any:
     """Standardised while they are still in float64, so that timestamps lose nothing."""
     xp = jnp if is_traced(columns) else np
     blocks = [_as_numbers(column, xp).reshape(n, -1) for column in columns]
-    table = xp.concatenate([xp.zeros((n, 0)), *blocks], axis=1)
+    table: Any = xp.concatenate([xp.zeros((n, 0)), *blocks], axis=1)
     present = xp.isfinite(table)
     count = xp.maximum(present.sum(0), 1)
     centred = xp.where(present, table - xp.where(present, table, 0).sum(0) / count, 0)

@@ -34,7 +34,7 @@ class Response:
         column = column.as_labels()
         places = [self.labels.index(x) if x in self.labels else -1 for x in column.labels or ()]
         # A simulator may fill a column of labels with NaN or infinity, which are kept.
-        is_label = np.isfinite(column.values)
+        is_label = np.isfinite(np.asarray(column.values))
         codes = np.array(column.values, float)
         codes[is_label] = np.array(places)[codes[is_label].astype(int)]
         codes = codes[..., None]
@@ -154,7 +154,7 @@ class Responses:
         simulated = self.encode(table)
         for name, column in self.handed_back:
             changed = name in table.names and not table[name].same_as(column)
-            if changed and np.isfinite(simulated).any():
+            if changed and np.isfinite(np.asarray(simulated)).any():
                 raise ValueError(
                     f"The column {name!r} equalled the data's in the first simulations, and was "
                     "taken for fixed context, but now it differs. If it is simulated, code it as "

@@ -32,7 +32,7 @@ class Column(eqx.Module):
     @property
     def is_clean(self) -> bool:
         """Numbers with no empty cell, as far as can be known."""
-        return self.is_numeric and (is_traced(self) or not np.isnan(self.values).any())
+        return self.is_numeric and (is_traced(self) or not np.isnan(np.asarray(self.values)).any())
 
     def as_labels(self) -> "Column":
         """Numbers spelled out, for a column such as 0, 1, "2+" that happens to hold no text."""
@@ -180,7 +180,7 @@ def _read_objects(cells: np.ndarray, empty: np.ndarray, what: str) -> Column:
 
 
 def _is_empty(cell: Any) -> bool:
-    is_nan = isinstance(cell, float | np.floating) and np.isnan(cell)
+    is_nan = isinstance(cell, float | np.floating) and bool(np.isnan(cell))
     return cell is None or is_nan or type(cell).__name__ in ("NAType", "NaTType")
 
 

@@ -153,7 +153,7 @@ def _group_means(values: Values, codes: np.ndarray) -> Float[np.ndarray, "sets g
 
 def _groups(values: Values, name: str, axis: _Axis, ax: Axes) -> None:
     """Each group's rows and mean, with the range of its mean in the simulations."""
-    seen = ~np.isnan(axis.column.values)
+    seen = ~np.isnan(np.asarray(axis.column.values))
     labels, codes = np.unique(np.asarray(axis.column.values)[seen], return_inverse=True)
     values = values[:, seen][:, codes < _MOST_GROUPS]
     codes = codes[codes < _MOST_GROUPS]

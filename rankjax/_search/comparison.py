@@ -91,7 +91,7 @@ def _finished(trail: Trail, simulations: float) -> tuple[Trail, int]:
         chart.theta,
         trail.band,
         list(trail.quantities.values()),
-        is_start=not chart.closed.all(),
+        is_start=trail.had_init,
         budget=None if trail.budget is None else ranker.spent + simulations,
         estimate_share=1,
     ) as pieces:
@@ -123,6 +123,6 @@ def find_standing(trail: Trail, outlooks: list[Outlook], spent: int) -> Standing
         meter().count(ranker.simulations_per_rank)
     if is_kept:
         return Standing(greatest, is_kept=True)
-    p_value = trail.allowing_for_doubt(greatest, max(affordable, 1) < len(centres))
+    p_value = trail.allowing_for_doubt(greatest, bool(max(affordable, 1) < len(centres)))
     is_undecided = p_value > greatest
     return Standing(p_value, is_kept=is_undecided, is_undecided=is_undecided)

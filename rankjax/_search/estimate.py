@@ -1,5 +1,7 @@
 """From a start to a local optimum of the test itself."""
 
+import math
+
 import numpy as np
 
 from .gauss_newton import units
@@ -48,7 +50,7 @@ def _is_better(trial: Probe, probe: Probe) -> bool:
     rise = trial.guide.misfit - probe.guide.misfit
     tolerated = (_MISFIT_GROWTH - 1) * probe.guide.misfit + probe.guide.allowance
     is_far = before > _FAR_SQUARE * len(probe.u)
-    return np.isfinite(merit(trial)) and (
+    return math.isfinite(merit(trial)) and (
         (after < before and rise < tolerated)
         or (is_far and after + _FAR_MISFIT_WEIGHT * rise < before)
     )

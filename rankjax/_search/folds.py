@@ -66,6 +66,6 @@ def find_folds(search: Search, estimate: Probe) -> Bool[np.ndarray, " p"]:
     # With more parameters, other optima are mostly swapped labels, which the screen looks for.
     if chart.size <= DENSE_PARAMETERS:
         folded |= _across_ridges(search, estimate)
-    for index in np.flatnonzero(chart.closed & ~folded):
+    for index in np.flatnonzero(chart.closed & ~folded).tolist():
         folded[index] = _winds(search, estimate.u, index)
     return folded

@@ -74,6 +74,7 @@ class Pieces:
         self._long_shots_left = _LONG_SHOTS
         # Whether the search for the estimate was all that it wanted to be.
         self._is_thorough = True
+        self.had_init = False
         # The parameters along which pieces may lie unseen.
         self.folded = np.zeros(self.chart.size, bool)
 
@@ -167,6 +168,7 @@ class Pieces:
     def find(self, init: np.ndarray | None, starts: int | None = None, *, all_pieces: bool) -> None:
         """A number of `starts` are all followed. Without `all_pieces`, it stops at a fit."""
         search = self.search
+        self.had_init = init is not None
         if init is not None:
             first = search.probe(init)
             if not first.accepted[0]:

@@ -187,7 +187,7 @@ class _ScoreModel:
             means.append(np.sqrt(rate * advice.aimed_deviance(us, self._row)))
             variances.append(in_rate * np.maximum(means[-1], 1) ** 2 / 4)
         astray = (us.shape[1] - 1) * in_across[0]
-        doubt, roughness = np.sqrt(variances).swapaxes(0, 1)
+        doubt, roughness = np.sqrt(np.array(variances)).swapaxes(0, 1)
         return Sizes(np.array(means), doubt, roughness, astray)
 
 

@@ -33,6 +33,8 @@ class Trail:
     centres: list[Probe]
     # If not, a budget cut the search short before anything was accepted, and nothing is ruled out.
     is_trusted: bool
+    # Whether the chart's theta is the user's start.
+    had_init: bool
     forgiven: Forgiven
     units: np.ndarray
     planes: tuple[np.ndarray, np.ndarray]
@@ -44,7 +46,7 @@ class Trail:
         search = pieces.search
         given = test, search.chart, search.band, quantities, budget
         planes = search.edges.normals, search.edges.limits
-        found = search.probes, pieces.centres, pieces.is_trusted
+        found = search.probes, pieces.centres, pieces.is_trusted, pieces.had_init
         return cls(*given, *found, search.forgiven, search.units, planes)
 
     @property

@@ -45,7 +45,7 @@ def encode_output(responses: Responses, output: Any) -> Float[np.ndarray, "n *ro
 
 
 def _is_blank(table: Table) -> bool:
-    return not any(np.isfinite(column.values).any() for column in table.columns)
+    return not any(np.isfinite(np.asarray(column.values)).any() for column in table.columns)
 
 
 def sample_outputs(
@@ -163,6 +163,6 @@ def _labels(outputs: list[Output], name: str) -> tuple[str, ...] | None:
         return None
     counts: collections.Counter[str] = collections.Counter()
     for column in map(Column.as_labels, columns):
-        codes = column.values[np.isfinite(column.values)].astype(int)
+        codes = column.values[np.isfinite(np.asarray(column.values))].astype(int)
         counts.update(dict(zip(column.labels or (), np.bincount(codes).tolist(), strict=True)))
     return tuple(sorted(label for label, _ in counts.most_common(_MOST_LABELS)))
