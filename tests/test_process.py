@@ -70,6 +70,7 @@ def test_float64_for_one_block():
     assert z[1:].mean() == pytest.approx(2 / 50**0.5 * 0.8, rel=0.25)
 
 
+@pytest.mark.slow
 def test_an_rbg_key():
     key = jax.random.key(0, impl="rbg")
     audit = rj.audit(NORMAL, TRUTH, 50, BOUNDS, key=key, repeats=100, intervals=2)

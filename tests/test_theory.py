@@ -50,6 +50,7 @@ def two_moments(key, theta, n):
     return theta["a"] * sign + jnp.sqrt(1 - theta["a"] ** 2) * jax.random.normal(second, (n,))
 
 
+@pytest.mark.slow
 def test_only_a_characteristic_kernel_is_consistent():
     def power(theta, kernel):
         statistic = rj.MMD(kernel, method="exact")

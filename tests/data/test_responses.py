@@ -98,7 +98,7 @@ def colours(rng, theta, n):
     return rng.choice(["red", "blue", "green"], n, p=shares)
 
 
-@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize("named", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_labels_are_matched_by_their_text(named):
     seen = ["red"] * 12 + ["blue"] * 28  # and never green
     data = pd.DataFrame({"colour": pd.Categorical(seen, ["red", "blue"])}) if named else seen
@@ -119,6 +119,7 @@ def test_how_labels_are_coded_does_not_depend_on_the_data():
     assert simulated(["red"] * 40) == simulated(["green", "blue", "pink", "red"] * 10)
 
 
+@pytest.mark.slow
 def test_a_label_that_is_never_simulated_is_named():
     data = ["red"] * 12 + ["Blue"] * 3 + ["blue"] * 25
     result = rj.infer(rj.from_numpy(colours), data, {"red": (0, 1)}, key=0, budget=30_000)
