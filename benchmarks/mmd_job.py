@@ -30,7 +30,8 @@ def prepared_test(m, n, d, method="auto", reference="shared", adaptive=False):
 def peers_inputs(m, n, d):
     """The very data sets and reference that rankjax uses, in units of the bandwidth."""
     test = prepared_test(m, n, d, "exact")
-    drawn = np.array(test.ranker(test.parameters(THETA)).draws().seeds[1][0])
+    draws = test.ranker(test.parameters(THETA)).draws()
+    drawn = np.concatenate([draws.seeds[1][0], draws.pilot_seeds[1][0][:1]])
     drawn[0] = test.data
     drawn /= math.sqrt(2 * d - 1)
     return drawn[:m], drawn[m]

@@ -28,7 +28,7 @@ class Evaluation:
         self.theta = theta.clipped()
         self.draws = ranker.draws()
         self.simulations = ranker.simulations(self.draws.seeds)
-        pilot = self.simulations[ranker.m :]
+        pilot = ranker.simulations(self.draws.pilot_seeds)
         self.prepared = self.statistic.prepare(pilot, self.theta, ranker.sizes)
         self.observed = ranker.data.values
         self.pool = None

@@ -24,7 +24,9 @@ _MOST_KEPT_NOISE = 2**25
 class Draws(NamedTuple):
     """Everything random in a test. None of it depends on theta."""
 
-    seeds: Seed  # of the m data sets, and then of the pilot
+    seeds: Seed
+    # Apart from those of the m data sets, since XLA would copy a slice of the noise at each theta.
+    pilot_seeds: Seed
     statistic_keys: PRNGKeyArray
     priority: Int[Array, " m"]
 
@@ -74,8 +76,8 @@ class Ranker(eqx.Module):
         # Four interleaved streams, so that a larger m or pilot only adds to a smaller one's draws.
         drawn = jax.random.split(keys.stream(self.key, keys.Stream.TEST), 4 * max(m, pilot))
         seeds, pilot_seeds, statistic_keys, priorities = drawn.reshape(-1, 4).T
-        seeds = jnp.concatenate([seeds[:m], pilot_seeds[:pilot]])
-        return Draws((seeds, None), statistic_keys[:m], jax.random.key_data(priorities[:m])[:, 0])
+        priority = jax.random.key_data(priorities[:m])[:, 0]
+        return Draws((seeds[:m], None), (pilot_seeds[:pilot], None), statistic_keys[:m], priority)
 
     def simulations(self, seeds: Seed) -> Simulations:
         return Simulations(self.simulator, self.data.layout, seeds)
@@ -117,6 +119,12 @@ class Ranker(eqx.Module):
 def draw_noise(ranker: Ranker) -> Draws:
     draws = ranker.draws()
     seeds = draws.seeds[0]
-    if len(seeds) * ranker.simulator.noise_values > _MOST_KEPT_NOISE:
+    pilot = draws.pilot_seeds[0]
+    both = jnp.concatenate([seeds, pilot])
+    if len(both) * ranker.simulator.noise_values > _MOST_KEPT_NOISE:
         return draws
-    return draws._replace(seeds=(seeds, jax.vmap(ranker.simulator.noise)(seeds)))
+    noise = jax.vmap(ranker.simulator.noise)(both)
+    return draws._replace(
+        seeds=(seeds, [x[: len(seeds)] for x in noise]),
+        pilot_seeds=(pilot, [x[len(seeds) :] for x in noise]),
+    )
