@@ -11,13 +11,12 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from .._core import limits
 from .._core.arrays import dot, stop_gradient
-from .._core.blocks import block_size, map_blocks
 from .._core.trees import replace
 from .._data.data_set import Layout
 from .._simulators.simulations import Simulations
 from .._space.parameters import Parameters
-from ..kernels._base import Kernel, Points, as_kernel, take
-from ..kernels._exact import check_two_rows, cross_mean, within_mean
+from ..kernels._base import Kernel, Points, as_kernel
+from ..kernels._exact import check_two_rows, cross_mean, cross_totals, within_mean
 from ..kernels._landmarks import Landmarks
 from ..kernels._standard import Gaussian
 from .base import AbstractStatistic, Cost, Sizes
@@ -30,10 +29,13 @@ _PILOT_ROWS = 256
 # Some spare data sets, so that a failed simulation rarely leaves the test without a reference.
 _LEAST_PILOT = 4
 # Landmarks for rows of up to so many columns; more columns get the last number.
-_LANDMARKS = ((1, 16), (2, 32), (16, 64))
+_LANDMARKS = ((1, 16), (4, 32), (8, 48), (16, 64))
 _MOST_LANDMARKS = 256
 # "auto" takes features once there are this many rows for each landmark.
 _ROWS_PER_LANDMARK = 4
+# On up to so many columns, a Gaussian's exact sum is taken on a grid, with few values for each row.
+_GRID_COLUMNS = 2
+_GRID_VALUES = 48
 
 
 class Embedding(NamedTuple):
@@ -131,7 +133,10 @@ class MMD(AbstractStatistic):
         landmarks = self._landmarks(sizes)
         pilot = max(_LEAST_PILOT, 1 + -(-(_PILOT_ROWS + landmarks) // sizes.n))
         own = sizes.m if self.reference == "independent" else 0
-        return Cost(pilot, pilot + own, sizes.n * max(landmarks or sizes.n, sizes.columns))
+        per_row = landmarks or sizes.n
+        if isinstance(self.kernel, Gaussian) and sizes.columns + sizes.context <= _GRID_COLUMNS:
+            per_row = min(per_row, _GRID_VALUES)
+        return Cost(pilot, pilot + own, sizes.n * max(per_row, sizes.columns))
 
     def prepare(self, pilot: Simulations, theta: Parameters, sizes: Sizes) -> Prepared:
         stack = pilot.without_failures(pilot.stack(theta))
@@ -139,10 +144,11 @@ class MMD(AbstractStatistic):
         stack = jax.vmap(lambda data_set: _rows(pilot.layout, data_set, fill))(stack)
         size = self._landmarks(sizes)
         rows = stack[1:].reshape(-1, *stack.shape[2:])
-        # A fixed shuffle, so that trends and fixed covariates are seen over their whole range.
-        rows = rows[np.random.default_rng(0).choice(len(rows), _PILOT_ROWS + size, replace=False)]
-        kernel = self.kernel.adapt(rows)
-        landmarks = Landmarks(kernel, kernel.embed(rows), size) if size else None
+        kernel = self.kernel.adapt(_spread_over(rows, _PILOT_ROWS))
+        landmarks = None
+        if size:
+            points = kernel.embed(_spread_over(rows, _PILOT_ROWS + size))
+            landmarks = Landmarks(kernel, points, size)
         shared = _embed(kernel, landmarks, stack[0])
         return Prepared(kernel, landmarks, stack[0], shared, theta, pilot, fill)
 
@@ -175,11 +181,16 @@ class MMD(AbstractStatistic):
         count = usable.sum()
         within = jnp.where(usable, summaries.within, 0)
         if prepared.landmarks is None:
-            crossed = _cross_totals(prepared.kernel, summaries.value, usable)
+            crossed = cross_totals(prepared.kernel, summaries.value, usable)
             return (count - 2) * summaries.within + within.sum() - 2 * crossed
         means = jnp.where(usable[:, None], summaries.value, 0)
         squares = jnp.sum((means - means.sum(0) / count) ** 2, axis=1) * usable
         return count * squares + squares.sum() - (count - 2) * summaries.within - within.sum()
+
+
+def _spread_over(rows: Array, count: int) -> Array:
+    """A fixed shuffle, so that trends and fixed covariates are seen over their whole range."""
+    return rows[np.random.default_rng(0).choice(len(rows), count, replace=False)]
 
 
 def _mean_row(stack: Float[Array, "sets n *row"]) -> Float[Array, "*row"]:
@@ -206,23 +217,3 @@ def _distance(prepared: Prepared, a: Embedding, b: Embedding) -> Float[Array, ""
     if prepared.landmarks is None:
         return a.within + b.within - 2 * cross_mean(prepared.kernel, a.value, b.value)
     return dot(a.value - b.value, a.value - b.value) - a.within - b.within
-
-
-def _cross_totals(kernel: Kernel, sets: Points, usable: Bool[Array, " m"]) -> Float[Array, " m"]:
-    """For each data set, the sum of its mean kernel with the others, each pair computed once."""
-    m, n = jax.tree.leaves(sets)[0].shape[:2]
-    rows = jax.tree.map(lambda x: x.reshape(m * n, *x.shape[2:]), sets)
-    if (sums := kernel.row_sums(rows, jnp.repeat(usable, n))) is not None:
-        own = map_blocks(lambda xs: cross_mean(kernel, xs, xs), sets, block_size(n * n))
-        return sums.reshape(m, n).mean(1) / n - own
-
-    def add_offset(totals: Array, offset: Array) -> tuple[Array, None]:
-        partners = (jnp.arange(m) + offset) % m
-        means = map_blocks(
-            lambda pair: cross_mean(kernel, *pair), (sets, take(sets, partners)), block_size(n * n)
-        )
-        # Halfway round, both members of a pair reach each other.
-        means = jnp.where(usable & usable[partners], means, 0) / jnp.where(2 * offset == m, 2, 1)
-        return totals + means + jnp.roll(means, offset), None
-
-    return jax.lax.scan(jax.checkpoint(add_offset), jnp.zeros(m), jnp.arange(1, m // 2 + 1))[0]

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
 from .._core.arrays import float_dtype
 from .._core.program import Program, trace_in_jax
+from ._shortcuts import Shortcut
 
 Rows = Float[Array, "n *row"]
 # Rows as `Kernel.embed` leaves them: arrays with one entry for each row.
@@ -33,9 +34,9 @@ class Kernel(eqx.Module):
     def diagonal(self, xs: Points) -> Float[Array, " n"]:
         return jax.vmap(self.pair)(xs, xs)
 
-    def row_sums(self, xs: Points, included: Bool[Array, " n"]) -> Float[Array, " n"] | None:
-        """Each row's kernel summed over the included rows, if that can be had without pairs."""
-        return None
+    def shortcuts(self, xs: Points, ys: Points, included: Bool[Array, " l"]) -> list[Shortcut]:
+        """Ways to sum each x's kernel over the included `ys` that beat pairs, quickest first."""
+        return []
 
     def adapt(self, pilot: Rows, *, scales: bool = True) -> "Kernel":
         """This kernel, made ready for rows like these. With `scales`, they set any open scale."""
@@ -133,6 +134,13 @@ class Sum(Kernel):
         first, *rest = (k.gram(a, b) for k, a, b in zip(self.terms, xs, ys, strict=True))
         return sum(rest, first)
 
+    def shortcuts(self, xs: Points, ys: Points, included: Bool[Array, " l"]) -> list[Shortcut]:
+        each = [k.shortcuts(a, b, included) for k, a, b in zip(self.terms, xs, ys, strict=True)]
+        if not all(each):
+            return []
+        longest = max(map(len, each))
+        return [_added([own[min(i, len(own) - 1)] for own in each]) for i in range(longest)]
+
     def adapt(self, pilot: Rows, *, scales: bool = True) -> Kernel:
         return Sum(*(term.adapt(pilot, scales=scales) for term in self.terms))
 
@@ -145,6 +153,13 @@ class Sum(Kernel):
     @property
     def suits_landmarks(self) -> bool:
         return all(term.suits_landmarks for term in self.terms)
+
+
+def _added(shortcuts: list[Shortcut]) -> Shortcut:
+    return Shortcut(
+        lambda: jnp.stack([shortcut.row_sums() for shortcut in shortcuts]).sum(0),
+        jnp.array([shortcut.applies for shortcut in shortcuts]).all(),
+    )
 
 
 class Embedded(Kernel):
@@ -164,6 +179,9 @@ class Embedded(Kernel):
 
     def gram(self, xs: Points, ys: Points) -> Float[Array, "n l"]:
         return self.kernel.gram(xs, ys)
+
+    def shortcuts(self, xs: Points, ys: Points, included: Bool[Array, " l"]) -> list[Shortcut]:
+        return self.kernel.shortcuts(xs, ys, included)
 
     def adapt(self, pilot: Rows, *, scales: bool = True) -> Kernel:
         kernel = self.kernel.adapt(jax.vmap(self.embedding)(pilot), scales=scales)

@@ -1,5 +1,6 @@
-"""Exact kernel means, in tiles: each pair once, in memory linear in n even under `grad`."""
+"""Exact kernel means, by a shortcut or in tiles, in memory linear in n even under `grad`."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -7,17 +8,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from .._core import compiled
-from .._core.blocks import block_values
+from .._core.blocks import block_size, block_values, map_blocks
 from .._data.checks import as_array
 from ._base import Kernel, Points, as_kernel, count, take
+from ._shortcuts import Shortcut
 
 # XLA reduces a tile without storing it, so tiles can exceed a block, and then use every core.
 _TILE_BLOCKS = 2
-# Below this side, the pairs that halving saves cost less than the extra operations.
-_SMALLEST_SIDE = 200
+# A triangle of pairs is covered by strips. More of them waste fewer pairs, but narrow ones are slow,
+# and each is compiled.
+_NARROWEST_STRIP = 100
+_MOST_STRIPS = 5
 
 
 def _side() -> int:
@@ -54,17 +58,25 @@ def _cross_sum(kernel: Kernel, xs: Points, ys: Points) -> Float[Array, ""]:
     return total + _cross_sum(kernel, rest, ys)
 
 
+def _triangle_sum(kernel: Kernel, xs: Points) -> Float[Array, ""]:
+    """The sum over i < j, within one tile."""
+    n = count(xs)
+    strips = np.clip(n // _NARROWEST_STRIP, 1, _MOST_STRIPS)
+    total = -kernel.diagonal(xs).sum() / 2
+    for start, stop in itertools.pairwise(np.linspace(0, n, strips + 1, dtype=int)):
+        sums = kernel.gram(take(xs, slice(start, n)), take(xs, slice(start, stop))).sum(1)
+        # Pairs within the strip's own rows come twice.
+        total += jnp.where(np.arange(start, n) < stop, sums / 2, sums).sum()
+    return total
+
+
 def _pair_sum(kernel: Kernel, xs: Points) -> Float[Array, ""]:
     """The sum over i < j."""
     n = count(xs)
     if n < 2:
         return jnp.zeros(())
-    if n < 2 * _SMALLEST_SIDE:
-        return (_tile_sum(kernel, xs, xs) - kernel.diagonal(xs).sum()) / 2
     if n <= _side():
-        left = take(xs, slice(n // 2))
-        right = take(xs, slice(n // 2, n))
-        return _tile_sum(kernel, left, right) + _pair_sum(kernel, left) + _pair_sum(kernel, right)
+        return _triangle_sum(kernel, xs)
     tiles, rest = _tiles(xs)
     first, second = (jnp.asarray(index) for index in np.triu_indices(count(tiles), 1))
     return (
@@ -77,13 +89,68 @@ def _pair_sum(kernel: Kernel, xs: Points) -> Float[Array, ""]:
     )
 
 
+@jax.custom_batching.custom_vmap
+def _greatest_in_batch(choice: Int[Array, ""]) -> Int[Array, ""]:
+    """One choice for all of a `vmap`, which would otherwise compute every branch of a switch."""
+    return choice
+
+
+@_greatest_in_batch.def_vmap
+def _(size: int, batched: list[bool], choices: Array) -> tuple[Array, bool]:
+    return _greatest_in_batch(choices.max()), False
+
+
+def _quickest(
+    shortcuts: list[Shortcut], finish: Callable[[Array], Array], by_pairs: Callable[[], Array]
+) -> Array:
+    """`finish(row_sums)` from the first shortcut that applies to these rows, or `by_pairs()`."""
+    ways = [*(lambda way=way: finish(way.row_sums()) for way in shortcuts), by_pairs]
+    if not shortcuts or shortcuts[0].applies is True:
+        return ways[0]()
+    choice = jnp.sum(~jnp.array([shortcut.applies for shortcut in shortcuts]))
+    return jax.lax.switch(_greatest_in_batch(choice), [jax.checkpoint(way) for way in ways])
+
+
 def within_mean(kernel: Kernel, xs: Points) -> Float[Array, ""]:
     """The mean of k(xᵢ, xⱼ) over i ≠ j."""
-    return _pair_sum(kernel, xs) / float(math.comb(count(xs), 2))
+    total = _quickest(
+        kernel.shortcuts(xs, xs, jnp.ones(count(xs), bool)),
+        lambda sums: jnp.sum(sums - kernel.diagonal(xs)) / 2,
+        lambda: _pair_sum(kernel, xs),
+    )
+    return total / float(math.comb(count(xs), 2))
 
 
 def cross_mean(kernel: Kernel, xs: Points, ys: Points) -> Float[Array, ""]:
-    return _cross_sum(kernel, xs, ys) / float(count(xs) * count(ys))
+    shortcuts = kernel.shortcuts(xs, ys, jnp.ones(count(ys), bool))
+    total = _quickest(shortcuts, jnp.sum, lambda: _cross_sum(kernel, xs, ys))
+    return total / float(count(xs) * count(ys))
+
+
+def cross_totals(kernel: Kernel, sets: Points, usable: Bool[Array, " m"]) -> Float[Array, " m"]:
+    """For each data set, the sum of its mean kernel with the other usable ones."""
+    m, n = jax.tree.leaves(sets)[0].shape[:2]
+    rows = jax.tree.map(lambda x: x.reshape(m * n, *x.shape[2:]), sets)
+
+    def without_own(sums: Float[Array, " rows"]) -> Float[Array, " m"]:
+        own = map_blocks(lambda xs: cross_mean(kernel, xs, xs), sets, block_size(n * n))
+        return sums.reshape(m, n).mean(1) / n - own
+
+    def add_offset(totals: Array, offset: Array) -> tuple[Array, None]:
+        """Each pair of data sets is computed once, as some data set and the one so far after it."""
+        partners = (jnp.arange(m) + offset) % m
+        means = map_blocks(
+            lambda pair: cross_mean(kernel, *pair), (sets, take(sets, partners)), block_size(n * n)
+        )
+        # Halfway round, both members of a pair reach each other.
+        means = jnp.where(usable & usable[partners], means, 0) / jnp.where(2 * offset == m, 2, 1)
+        return totals + means + jnp.roll(means, offset), None
+
+    def by_pairs() -> Float[Array, " m"]:
+        offsets = jnp.arange(1, m // 2 + 1)
+        return jax.lax.scan(jax.checkpoint(add_offset), jnp.zeros(m), offsets)[0]
+
+    return _quickest(kernel.shortcuts(rows, rows, jnp.repeat(usable, n)), without_own, by_pairs)
 
 
 def check_two_rows(n: int) -> None:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from ._base import Kernel, Points
+from ._shortcuts import LEAST_SORTED, Shortcut
 
 
 def _codes(columns: list[Array]) -> Int[Array, " n"]:
@@ -37,14 +38,18 @@ class Hamming(Kernel):
         equal = xs.T[:, :, None] == ys.T[:, None]
         return jnp.mean(equal[:places], axis=0, dtype=xs.dtype) * equal[places:].all(0)
 
-    def row_sums(self, xs: Points, included: Bool[Array, " n"]) -> Float[Array, " n"]:
-        tokens, context = jnp.split(jax.lax.stop_gradient(xs).T, [xs.shape[1] - self.context])
+    def shortcuts(self, xs: Points, ys: Points, included: Bool[Array, " l"]) -> list[Shortcut]:
+        if min(len(xs), len(ys)) < LEAST_SORTED:
+            return []
+        rows = jax.lax.stop_gradient(xs if xs is ys else jnp.concatenate([xs, ys]))
+        tokens, context = jnp.split(rows.T, [xs.shape[1] - self.context])
 
         def matches(place: Array) -> Array:
             codes = _codes([*context, place])
-            return jnp.zeros_like(codes).at[codes].add(included)[codes]
+            counts = jnp.zeros_like(codes).at[codes[-len(ys) :]].add(included)
+            return counts[codes[: len(xs)]]
 
-        return jax.lax.map(matches, tokens).mean(0, dtype=xs.dtype)
+        return [Shortcut(lambda: jax.lax.map(matches, tokens).mean(0, dtype=xs.dtype))]
 
     def with_context(self, columns: int) -> Kernel:
         return Hamming(context=self.context + columns)

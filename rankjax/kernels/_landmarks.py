@@ -44,6 +44,7 @@ class Landmarks(eqx.Module):
 
     def embed(self, xs: Points) -> tuple[Float[Array, " l"], Float[Array, ""]]:
         """The mean feature μ of the rows, and what to take from |μ|² to leave out i = j."""
-        values = self.kernel.gram(self.points, xs).mean(1)
+        # With the rows first, a batch of data sets needs no transposing.
+        values = self.kernel.gram(xs, self.points).mean(0)
         mean = dot(self.projection, values - self.means)
         return mean, (self._trace(xs, values) - self.missed - dot(mean, mean)) / (count(xs) - 1)

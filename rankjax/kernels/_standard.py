@@ -8,11 +8,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._core.arrays import dot, float_dtype, is_traced, safe_sqrt, spread
 from .._core.limits import check_count
+from . import _shortcuts
 from ._base import Kernel, Points, Rows
+from ._shortcuts import Shortcut
 
 # Up to this many columns, differences are quicker than a matrix product, and exact.
 _DIRECT_COLUMNS = 3
@@ -100,12 +102,18 @@ class Gaussian(_Radial):
     def profile(self, squared: Array) -> Array:
         return jnp.exp(-0.5 * squared)
 
+    def shortcuts(self, xs: Points, ys: Points, included: Bool[Array, " l"]) -> list[Shortcut]:
+        return _shortcuts.gaussian(xs, ys, included)
+
 
 class Laplace(_Radial):
     """exp(-|x - y| / h), with the Euclidean norm and `bandwidth` as for `Gaussian`."""
 
     def profile(self, squared: Array) -> Array:
         return jnp.exp(-safe_sqrt(squared))
+
+    def shortcuts(self, xs: Points, ys: Points, included: Bool[Array, " l"]) -> list[Shortcut]:
+        return _shortcuts.on_a_line(_shortcuts.laplace, xs, ys, included)
 
 
 class InverseMultiquadric(_Radial):
@@ -124,6 +132,9 @@ class Energy(_Radial):
 
     def profile(self, squared: Array) -> Array:
         return -safe_sqrt(squared)
+
+    def shortcuts(self, xs: Points, ys: Points, included: Bool[Array, " l"]) -> list[Shortcut]:
+        return _shortcuts.on_a_line(_shortcuts.energy, xs, ys, included)
 
 
 class Polynomial(Kernel):

@@ -60,6 +60,17 @@ def test_ranks_are_uniform(name):
         assert uniformity(rj.audit(rounded, theta, N, key=1, **options).ranks, M) > FALSE_ALARM
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("reference", ["shared", "all_pairs"])
+@pytest.mark.parametrize("kernel", ["Gaussian", "Laplace", "Energy", "Hamming"])
+def test_ranks_are_uniform_through_shortcuts(kernel, reference):
+    statistic = rj.MMD(getattr(rj.kernels, kernel)(), reference, "exact")
+    for scale, step in [(1.0, 0.0), (0.15, 1.0)]:
+        theta = {"loc": 0.2, "scale": scale, "step": step, "failing": 0.0}
+        options = {"repeats": SCORE_REPEATS, "statistic": statistic, "m": M, "level": 0.9}
+        assert uniformity(rj.audit(rounded, theta, 300, key=1, **options).ranks, M) > FALSE_ALARM
+
+
 @pytest.mark.parametrize("name", ["simulated score, summary", "mmd, independent, exact"])
 def test_coverage_holds_when_half_the_simulations_fail(name):
     theta = {"loc": 0.2, "scale": 1.0, "step": 0.0, "failing": 0.5}

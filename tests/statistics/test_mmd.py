@@ -18,7 +18,8 @@ def test_exact_variables_are_the_papers(reference):
     kernel = kernels.Gaussian(2.0)
     test = quick_test(statistic=rj.MMD(kernel, reference, "exact"), m=6)
     draws = test.ranker(test.parameters(TRUTH)).draws()
-    sets = [DATA] + [NORMAL(key, TRUTH, 50) for key in draws.seeds[0][1:]]
+    keys = [*draws.seeds[0][1:], draws.pilot_seeds[0][0]]
+    sets = [DATA] + [NORMAL(key, TRUTH, 50) for key in keys]
     others = {
         "shared": lambda i: [sets[6]],
         "independent": lambda i: [NORMAL(draws.statistic_keys[i], TRUTH, 50)],
@@ -33,6 +34,9 @@ def test_counting_tokens_gives_the_sums_over_pairs():
         drawn = jax.random.randint(key, (n, 3), 50_000, 50_004)
         return {"tokens": jnp.where(drawn[0, 0] > 50_000, drawn, np.nan)}
 
+    def by_pairs(x, y):
+        return jnp.mean(x[:3] == y[:3]) * jnp.all(x[3:] == y[3:])
+
     rng = np.random.default_rng(0)
     data = {"prompt": rng.choice(["a", "b", "c"], 20), "tokens": rng.integers(4, size=(20, 3))}
     data["tokens"] += 50_000
@@ -40,7 +44,7 @@ def test_counting_tokens_gives_the_sums_over_pairs():
         rj.RankTest(
             tokens, data, key=0, statistic=rj.MMD(kernel, "all_pairs"), m=20
         ).reference_variables({"unused": 0.0})
-        for kernel in (kernels.Hamming(), kernels.Sum(kernels.Hamming()))
+        for kernel in (kernels.Hamming(), by_pairs)
     )
     assert 0 < np.isnan(counted).sum() < 10
     np.testing.assert_allclose(counted, paired, atol=1e-5)
