@@ -5,8 +5,10 @@ import sys
 
 ALL = [
     "speed",
+    "peers.structured",
     "fast_paths",
     "scaling",
+    "verbs",
     "memory",
     "widths",
     "structured",

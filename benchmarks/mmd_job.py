@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-from .peers.mmd import TOOLS
+from .peers.mmd import APPROXIMATE, TOOLS
 from .report import first_and_warm, hand_back
 
 THETA = {"shift": 0.0}
@@ -51,9 +51,9 @@ def floor(m, n, d):
 
 
 def main(tool, m, n, d, path):
-    if tool in TOOLS:
+    if peer := (TOOLS | APPROXIMATE).get(tool):
         with np.load(path) as saved:
-            run = TOOLS[tool](*saved.values())
+            run = peer(*saved.values())
     else:
         test = prepared_test(
             m, n, d, "exact" if "exact" in tool else "auto", adaptive="default" in tool

@@ -125,6 +125,22 @@ def scipy(sets, reference):
     return run
 
 
+def nystroem(sets, reference):
+    """An approximation, on as many landmarks as rankjax takes for 16 columns."""
+    import sklearn
+    from sklearn.kernel_approximation import Nystroem
+
+    sklearn.set_config(assume_finite=True, skip_parameter_validation=True)
+
+    def run():
+        features = Nystroem(gamma=0.5, n_components=64, random_state=0).fit(reference).transform
+        target = features(reference).mean(0)
+        return np.array([np.sum((features(x).mean(0) - target) ** 2) for x in sets])
+
+    return run
+
+
+APPROXIMATE = {"scikit-learn, Nyström": nystroem}
 TOOLS = {
     "plain JAX": plain_jax,
     "coreax": coreax,

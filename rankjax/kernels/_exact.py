@@ -18,7 +18,7 @@ from ._shortcuts import Shortcut
 
 # XLA reduces a tile without storing it, so tiles can exceed a block, and then use every core.
 _TILE_BLOCKS = 2
-# A triangle of pairs is covered by strips. More of them waste fewer pairs, but narrow ones are slow,
+# Strips cover a triangle of pairs. More of them waste fewer pairs, but narrow ones are slow,
 # and each is compiled.
 _NARROWEST_STRIP = 100
 _MOST_STRIPS = 5
