@@ -18,6 +18,13 @@ _STEPS_WITH_SIMULATED_HOLES = 5
 _PILOT_ROWS_PER_SQUARED_STEP = 40
 _LEAST_STEPS = 3
 _LEAST_PILOT_FOR_EXTRAS = 16
+# The steps grow as the root of the rows, from this many and at this rate.
+_BASE_STEPS = 4
+_STEPS_PER_ROOT_ROW = 0.4
+# The most steps, for up to so many columns. Each further feature adds noise to the direction.
+_MOST_STEPS = ((2, 12), (4, 8), (NARROW, 4))
+# Where one column explains another, its polynomials go up to this degree.
+_PAIR_DEGREE = 4
 
 
 def with_lags(columns: Float[Any, "*sets columns n"], lags: int) -> Float[Any, "*sets width rows"]:
@@ -47,24 +54,26 @@ class Design(NamedTuple):
             return 0
         if self.rows <= 2:
             return 2
-        most = 12 if self.columns <= 2 else 8 if self.columns <= 4 else 4
+        most = next(steps for columns, steps in _MOST_STEPS if self.columns <= columns)
         most = min(most, _STEPS_WITH_SIMULATED_HOLES) if self.missing == "simulated" else most
         affordable = max(
             math.sqrt(self.pilot * self.rows / _PILOT_ROWS_PER_SQUARED_STEP), _LEAST_STEPS
         )
-        return round(min(4 + 0.4 * math.sqrt(self.rows), most, affordable))
+        return round(
+            min(_BASE_STEPS + _STEPS_PER_ROOT_ROW * math.sqrt(self.rows), most, affordable)
+        )
 
     @property
     def degree(self) -> int:
         """Of the polynomials in an earlier column that multiply a residual."""
         if self.rows <= 2:  # a curve's features are far from normal, with no rows to average
             return 1
-        return 4 if self.width == 2 else 2 if 2 < self.width <= 4 else 1
+        return _PAIR_DEGREE if self.width == 2 else 2 if 2 < self.width <= 4 else 1
 
     @property
     def regression_degree(self) -> int:
         """A curve must be followed to within the noise around it, which can be small."""
-        return 8 if self.degree == 4 and not self.lags else self.degree
+        return 2 * self.degree if self.degree == _PAIR_DEGREE and not self.lags else self.degree
 
     @property
     def regresses(self) -> bool:

@@ -32,6 +32,11 @@ _APT = (1.7, 3.0)
 # The first step is this share of the bounds' range, unless that is so many times theta's size.
 _FIRST_STEP = 1e-3
 _LONGEST_FIRST_STEP = 100.0
+# A positive parameter may be many orders of magnitude below its upper bound, so its first step is
+# at most this share of its value.
+_POSITIVE_FIRST_STEP = 0.05
+# A step of fewer roundings than this would be mostly error.
+_LEAST_ROUNDINGS = 16
 # It is longer by this for each round that is left out, since in noise a step grows only slowly.
 _HEAD_START = 3.0
 # A difference that lasts this well is taken off whole, since a smooth simulator then has no noise.
@@ -78,15 +83,16 @@ def simulations_needed(pilot: int, parameters: int, ways: int = 1) -> int:
 def _step_limits(theta: Parameters) -> tuple[Array, Array, Array]:
     """The first, the least and the greatest step."""
     x = theta.vector()
-    least = 16 * jnp.finfo(x.dtype).eps * jnp.abs(x)
+    least = _LEAST_ROUNDINGS * jnp.finfo(x.dtype).eps * jnp.abs(x)
     unbounded = 10 * _FIRST_STEP * positive_or(jnp.abs(x), 1)
     if theta.bounds is None:
         return unbounded, least, jnp.full_like(x, jnp.inf)
     span = theta.bounds.high - theta.bounds.low
     first = jnp.where(jnp.isfinite(span), _FIRST_STEP * span, unbounded)
     first = jnp.minimum(first, _LONGEST_FIRST_STEP * jnp.maximum(jnp.abs(x), 1))
-    # A positive parameter may be many orders of magnitude below its upper bound.
-    first = jnp.where((theta.bounds.low >= 0) & (x > 0), jnp.minimum(first, 0.05 * x), first)
+    first = jnp.where(
+        (theta.bounds.low >= 0) & (x > 0), jnp.minimum(first, _POSITIVE_FIRST_STEP * x), first
+    )
     return first, jnp.maximum(least, theta.bounds.step), jnp.asarray(span)
 
 

@@ -30,6 +30,9 @@ _LEAST_USUAL_PILOT = 32
 _MOST_PILOT = 400
 _SUMMARY_PILOT = 200
 _SINGLE_ROW_PILOT = 1000
+# The pilot gives the features' covariance too, so it needs several rows, or summaries, for each.
+_ROWS_PER_FEATURE = 8
+_SETS_PER_SUMMARY = 4
 # With many rows, a step can reach as far as an interval's end and still move each row little. It
 # then points at the alternatives that matter, where the features' mean follows a curve. These are
 # the shortest and the longest move, of one row and at most.
@@ -113,7 +116,9 @@ class RowPlan(AbstractPlan):
         if self.design.missing == "simulated":
             rows = math.ceil(_FILLED_SHARE * rows)
         pilot = min(max(_PILOT_ROWS // rows, _LEAST_USUAL_PILOT), _MOST_PILOT)
-        return max(_SINGLE_ROW_PILOT if rows <= 2 else pilot, 8 * self.design.size // rows)
+        return max(
+            _SINGLE_ROW_PILOT if rows <= 2 else pilot, _ROWS_PER_FEATURE * self.design.size // rows
+        )
 
     @property
     def least_pilot(self) -> int:
@@ -157,7 +162,7 @@ class SummaryPlan(AbstractPlan):
 
     @property
     def usual_pilot(self) -> int:
-        return max(_SUMMARY_PILOT, 4 * self.size)
+        return max(_SUMMARY_PILOT, _SETS_PER_SUMMARY * self.size)
 
     @property
     def values(self) -> int:

@@ -13,6 +13,8 @@ from .scales import FARTHEST, SQUASH, centre_and_scale, step, without_holes
 
 # Keeps the regression finite where columns are collinear, as polynomials in a binary one are.
 _REGRESSION_RIDGE = 1e-5
+# Polynomials are taken in a smooth step of this width, in spreads, so that outliers stay bounded.
+_POLYNOMIAL_WIDTH = 1.2
 # Rows with holes would bias the regression, so they count only where there are no others.
 _INCOMPLETE_WEIGHT = 1e-3
 _LINE_ROUNDS = 2
@@ -99,7 +101,7 @@ class Residuals(eqx.Module):
 
     def _terms(self, z: Array) -> Array:
         """Each earlier column and Chebyshev polynomials in it; then the last column."""
-        t = step(z[:-1] / 1.2)
+        t = step(z[:-1] / _POLYNOMIAL_WIDTH)
         series = [jnp.ones_like(t), t]
         while len(series) <= self.design.regression_degree:
             series.append(2 * t * series[-1] - series[-2])

@@ -25,6 +25,13 @@ _EXTRAS_SQUASH = 10.0
 # With fewer rows, a data set's own spread is too noisy to divide by.
 _ROWS_TO_SCALE = 8
 _OWN_RIDGE = 1e-3
+# The outer knots leave out about one row, since features of rarer events widen small samples. That
+# share stays within these, which are 2.5 and 1.5 standard deviations of a normal.
+_TAIL_SHARES = (0.006, 0.067)
+# An extra that never varies in the pilot is given this spread, over the number of rows.
+_LEAST_EXTRAS_SPREAD = 0.1
+# It keeps the logarithm finite where all the rows of a data set are equal.
+_LEAST_DEVIATION = 0.01
 
 
 def _own_regression(predictors: Float[Array, "k rows"], response: Array) -> Float[Array, "k rows"]:
@@ -78,8 +85,7 @@ class RowFeatures(eqx.Module):
         plain = jnp.nan_to_num(pilot) if design.missing else pilot
         fixed = (plain == plain[0]).reshape(-1, design.columns).all(0)
         self.residuals = Residuals(design, rows, fixed)
-        # The outer knots leave out about one row: features of rarer events widen small samples.
-        reach = -NormalDist().inv_cdf(min(max(1 / design.rows, 0.006), 0.067))
+        reach = -NormalDist().inv_cdf(float(np.clip(1 / design.rows, *_TAIL_SHARES)))
         levels = [NormalDist().cdf(z) for z in np.linspace(-reach, reach, design.steps + 1)]
         residual = self.residuals(rows)
         current = self._current(residual.values)
@@ -97,7 +103,7 @@ class RowFeatures(eqx.Module):
         if design.extras:
             extras = jax.vmap(lambda rows: self._extras(self.residuals(rows)))(sets)
             self.extras_mean = extras.mean(0)
-            self.extras_scale = jnp.sqrt(extras.var(0) + (0.1 / design.rows) ** 2)
+            self.extras_scale = jnp.sqrt(extras.var(0) + (_LEAST_EXTRAS_SPREAD / design.rows) ** 2)
             self.extras_skew = jnp.mean(((extras - self.extras_mean) / self.extras_scale) ** 3, 0)
 
     def _columns(self, data_set: Array) -> Float[Array, "width rows"]:
@@ -133,7 +139,7 @@ class RowFeatures(eqx.Module):
                 # In a data set's own units a product is a t statistic. That has light tails, and
                 # keeps its power where theta's series wander more than the data's.
                 predictors = predictors - predictors.mean(-1, keepdims=True)
-                predictors *= jax.lax.rsqrt(jnp.mean(predictors**2, -1) + 1e-3)[..., None]
+                predictors *= jax.lax.rsqrt(jnp.mean(predictors**2, -1) + _OWN_RIDGE)[..., None]
             products = predictors[earlier] * responses[:, None]
             if design.regresses:
                 # The pairs with the last column come last.
@@ -173,7 +179,8 @@ class RowFeatures(eqx.Module):
         current = self._current(columns)
         least = jnp.minimum(current.min(1), self.usual_range[0])
         greatest = jnp.maximum(current.max(1), self.usual_range[1])
-        return jnp.concatenate([*map(jnp.arcsinh, (least, greatest)), jnp.log(deviation + 0.01)])
+        spread = jnp.log(deviation + _LEAST_DEVIATION)
+        return jnp.concatenate([jnp.arcsinh(least), jnp.arcsinh(greatest), spread])
 
     def rows(self, data_set: Array, stride: int) -> Float[Array, "additive rows"]:
         """The features that are means, before the mean is taken, at every `stride`-th row."""

@@ -24,6 +24,18 @@ _SHRINKAGE = 1.5
 # The longest whitened vector that a float32 covariance can take beside ordinary ones.
 _LONGEST = 300.0
 _LARGEST_SKEW = 2.5
+# Near the end of a skewed support the cube root is steep, so its argument stops here.
+_LEAST_CUBE = 0.01
+# An outlier's weight falls from where its squared distance is the usual one times the first of
+# these, plus the second. Among few data sets no distance gets that large, so the fall starts by a
+# share of their number, but never before the nearer line.
+_FAR_LINE = (4, 30)
+_NEAR_LINE = (1.5, 1)
+_SETS_PER_DISTANCE = 3
+# Some of the target always stays, so that few data sets still give a covariance of full rank.
+_LEAST_SHRUNK = 0.01
+# A diagonal covariance gets this much of the rows' own, lest a variance be small by chance.
+_DIAGONAL_RIDGE = 0.1
 
 
 def unskewing(tilt: Array, length: Array) -> Array:
@@ -32,7 +44,7 @@ def unskewing(tilt: Array, length: Array) -> Array:
     `tilt` is t times the skewness, and `length` is |t|. Past the end of the support it is linear.
     """
     tilt = jnp.clip(tilt, -_LARGEST_SKEW * length, _LARGEST_SKEW * length)
-    root = jnp.exp(jnp.log(jnp.maximum(1 + tilt / 2, 0.01)) / 3)
+    root = jnp.exp(jnp.log(jnp.maximum(1 + tilt / 2, _LEAST_CUBE)) / 3)
     return 3 / (1 + root + root**2)
 
 
@@ -83,11 +95,13 @@ def pooled_whitening(
     white = _whitener(covariance + (1 if covariance.ndim == 1 else jnp.eye(k)) / 2)
     distance = jnp.sum(apply(white, x - mean) ** 2, axis=1)
     usual = dot(weights, distance) / jnp.maximum(weights.sum(), 1)
-    cap = jnp.maximum(jnp.minimum(4 * usual + 30, weights.sum() / 3), 1.5 * usual + 1)
+    near, far = (slope * usual + offset for slope, offset in (_NEAR_LINE, _FAR_LINE))
+    cap = jnp.maximum(jnp.minimum(far, weights.sum() / _SETS_PER_DISTANCE), near)
     weights = weights * jnp.clip(2 - distance / cap, 0, 1)
     mean, covariance = _moments(x, weights, rows.white.ndim == 1)
     if covariance.ndim == 1:
-        floor = jnp.pad(1 - 0.9 * rows.covariance, (0, k - len(rows.white)), constant_values=0.1)
+        floor = 1 - (1 - _DIAGONAL_RIDGE) * rows.covariance
+        floor = jnp.pad(floor, (0, k - len(floor)), constant_values=_EXTRAS_RIDGE)
         return mean, _whitener(covariance + floor), weights
     return mean, _whitener(_shrink(covariance, x - mean, weights, rows.covariance)), weights
 
@@ -111,7 +125,9 @@ def _shrink(covariance: Array, centred: Array, weights: Array, target: Array) ->
     identity = jnp.eye(additive)
     lengths = jnp.sum(centred[:, :additive] ** 2, axis=1)
     noise = (dot(weights, lengths**2) / sets - jnp.sum(block**2)) / sets
-    share = jnp.clip(_SHRINKAGE * noise / (jnp.sum((block - target) ** 2) + _FLOOR), 0.01, 1)
+    share = jnp.clip(
+        _SHRINKAGE * noise / (jnp.sum((block - target) ** 2) + _FLOOR), _LEAST_SHRUNK, 1
+    )
     shrunk = share * target + (1 - share) * block + (identity - target)
     if additive == len(covariance):
         return shrunk

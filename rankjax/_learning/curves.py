@@ -23,8 +23,9 @@ _THETAS_PER_CURVE = 4
 # A noisy curve fits any data by chance, and hides the curves that fit them truly. So one is kept
 # if its two simulations correlate at least this share as well as the best pair does.
 _CLEAR = 0.75
-# Curves are smooth if in a quarter of them neighbouring cells correlate this much.
+# Curves are smooth if neighbouring cells correlate this much, at this quantile among the curves.
 _SMOOTH = 0.85
+_SMOOTH_QUANTILE = 0.75
 _TINY = np.finfo(float).tiny
 
 
@@ -71,7 +72,8 @@ def learn_curves(table: Table, structure: Structure, allowance: float) -> Curves
         more = _simulate(table, structure, drawn)
         thetas = np.concatenate([thetas, more[0]])
         kept, shapes = _clear(np.concatenate([pairs, more[1]], axis=1) * weights)
-    smooth = np.quantile(np.sum(shapes[:, 1:] * shapes[:, :-1], axis=1), 0.75) > _SMOOTH
+    neighbourly = np.sum(shapes[:, 1:] * shapes[:, :-1], axis=1)
+    smooth = np.quantile(neighbourly, _SMOOTH_QUANTILE) > _SMOOTH
     arrays = (x.astype(float_dtype()) for x in (thetas[kept][:room], shapes[:room], weights))
     return Curves(*arrays, smooth=bool(smooth))
 

@@ -41,6 +41,10 @@ _POWERS = (1.0, 0.5, 0.0)
 # Added before the power: to a count; and to another value, as a share of the least ones.
 _COUNT_OFFSET = 0.5
 _SMALL_OFFSET = 1e-4
+# The least positive values are those at this quantile, which one stray value cannot move.
+_LOW_QUANTILE = 0.001
+# A series has at least this many rows for each of its first lags.
+_ROWS_PER_LAG = 8
 # The share of the thetas that it takes to choose a power.
 _LEAST_VOTERS = 0.1
 
@@ -208,7 +212,8 @@ def _lags(noise: Noise, series: np.ndarray | None, parameters: int, stated: int)
     if not (stated or seasons or ordered):
         return ()
     # A model may give each parameter, but for a scale, a lag of its own.
-    first = max(min(max(_FIRST_LAGS, parameters - 1), _MOST_FIRST_LAGS, length // 8), stated, 1)
+    first = min(max(_FIRST_LAGS, parameters - 1), _MOST_FIRST_LAGS, length // _ROWS_PER_LAG)
+    first = max(first, stated, 1)
     return tuple(sorted({*range(1, first + 1), *seasons[:2]}))
 
 
@@ -219,7 +224,9 @@ def _transform(column: Float[np.ndarray, "thetas replicates rows"]) -> tuple[flo
     if values.min() < 0 or not len(positive) or positive.min() == positive.max():
         return 1.0, 1.0
     is_count = bool(np.all(values % 1 == 0))
-    offset = _COUNT_OFFSET if is_count else _SMALL_OFFSET * float(np.quantile(positive, 0.001))
+    offset = (
+        _COUNT_OFFSET if is_count else _SMALL_OFFSET * float(np.quantile(positive, _LOW_QUANTILE))
+    )
     offset = max(offset, float(np.finfo(column.dtype).tiny) ** 0.5)
     # A pile of zeros has no density, and would always vote for the logarithm.
     varied = np.any(np.abs(np.diff(column, axis=1)) > 0, axis=(1, 2))

@@ -34,6 +34,13 @@ _PARTS = 8
 _EPOCHS = 32
 _BATCH = 256
 _LEARNING_RATE = 5e-3
+_STEPS_PER_WARM_UP_STEP = 50
+# The first biases and the last layer start this small, so that the first belief is the whole cube.
+_SMALL_START = 0.1
+# Inputs are centred and scaled by these quantiles: a normal's mean, and a deviation either way.
+_LEVELS = (0.16, 0.5, 0.84)
+# An input that is mostly constant takes its scale from this share of its mean deviation.
+_RARE_SCALE = 0.01
 # A series with a trend also gives its level in so many stretches.
 _STRETCHES = 16
 
@@ -95,7 +102,9 @@ def _mixture(layers: Layers, x: Float[Array, "*batch inputs"], p: int) -> Mixtur
 def _optimiser(steps: int) -> Any:
     import optax  # slow to import, and independent rows do without it
 
-    schedule = optax.warmup_cosine_decay_schedule(0, _LEARNING_RATE, steps // 50, steps)
+    schedule = optax.warmup_cosine_decay_schedule(
+        0, _LEARNING_RATE, steps // _STEPS_PER_WARM_UP_STEP, steps
+    )
     return optax.chain(optax.clip_by_global_norm(1.0), optax.adam(schedule))
 
 
@@ -125,10 +134,10 @@ def _first_state(steps: int, layers: Layers) -> PyTree:
 def _first_layers(inputs: int, p: int, rng: np.random.Generator) -> Layers:
     sizes = [inputs, *[_WIDTH] * _DEPTH, _PARTS * (1 + 2 * p + p * p)]
     layers = [
-        (rng.normal(0, before**-0.5, (before, after)), rng.normal(0, 0.1, after))
+        (rng.normal(0, before**-0.5, (before, after)), rng.normal(0, _SMALL_START, after))
         for before, after in itertools.pairwise(sizes)
     ]
-    layers[-1] = (0.1 * layers[-1][0], layers[-1][1])
+    layers[-1] = (_SMALL_START * layers[-1][0], layers[-1][1])
     return jax.tree.map(lambda x: x.astype(float_dtype()), layers)
 
 
@@ -151,9 +160,8 @@ def learn_network(table: Table, structure: Structure, allowance: float) -> Netwo
     if usable.sum() < _BATCH:
         return None
     places = places[usable].astype(inputs.dtype)
-    low, centre, high = np.quantile(inputs[usable], [0.16, 0.5, 0.84], axis=0).astype(inputs.dtype)
-    # A feature that is mostly constant takes its scale from the rest.
-    scale = (high - low) / 2 + 0.01 * np.abs(inputs[usable] - centre).mean(0) + 1e-6
+    low, centre, high = np.quantile(inputs[usable], _LEVELS, axis=0).astype(inputs.dtype)
+    scale = (high - low) / 2 + _RARE_SCALE * np.abs(inputs[usable] - centre).mean(0) + 1e-6
     inputs = _standardised(inputs[usable], centre, scale)
     batches = len(inputs) // _BATCH
     layers = _first_layers(inputs.shape[1], p, table.rng)

@@ -24,6 +24,7 @@ _PER_INTERVAL = (2.5, 10)
 _UNGUIDED_FACTOR = 12
 # The starts need this many simulations for two parameters, and more than in proportion for more.
 _LEAST_SCREEN = 52
+_SCREEN_POWER = 1.5
 # The share of a budget, beyond the least that works, that learning may take.
 _LEARNING_SHARE = 0.25
 # A test that deals its data sets from a pool starts at about this share of the usual size.
@@ -56,13 +57,14 @@ def default_cap(ranker: Ranker, intervals: int) -> int:
 def usual_simulations(ranker: Ranker, intervals: int, share: float = 1.0) -> int:
     """Of a search with this test, which is that share of the full size."""
     share *= _DEALT_SHARE if ranker.pool else 1
-    estimate, each = (np.interp(share**0.5, (0.1, 1), x) for x in (_FOR_ESTIMATE, _PER_INTERVAL))
+    ends = np.sqrt(_SHARES[[-1, 0]])
+    estimate, each = (np.interp(share**0.5, ends, x) for x in (_FOR_ESTIMATE, _PER_INTERVAL))
     probes = round(estimate + each * intervals) * (
         1 if ranker.statistic.guided else _UNGUIDED_FACTOR
     )
     total = probes * ranker.simulations_per_rank / (1 - SCREEN_SHARE)
     return math.ceil(
-        max(total, _LEAST_SCREEN * max(ranker.example.size - 1, 1) ** 1.5 / SCREEN_SHARE)
+        max(total, _LEAST_SCREEN * max(ranker.example.size - 1, 1) ** _SCREEN_POWER / SCREEN_SHARE)
     )
 
 

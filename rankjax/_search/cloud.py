@@ -10,6 +10,12 @@ from .search import Search, Target
 
 # Steps of this share of the region's radius are accepted about half the time.
 _STEP = 0.6
+# A step then grows after a success and shrinks after a failure, up to the region's diameter.
+_GROWTH = 1.1
+_SHRINKAGE = 0.95
+_LONGEST_STEP = 2
+# A whole number is shaken by this much, so that about one step in five changes it.
+_LATTICE_SHAKE = 0.4
 _FILL = 300
 _FILL_PER_PARAMETER = 150
 # Up to this many parameters, each pair's projection is also searched along its diagonals.
@@ -32,10 +38,10 @@ def wander(search: Search, probes: int) -> None:
             parent = accepted[np.argmax((points - points[0]) @ direction)]
         frame = search.frame(parent, 0)
         step = length * frame @ rng.standard_normal(chart.size) / np.sqrt(chart.size)
-        step += chart.step * rng.normal(0, 0.4, chart.size)
+        step += chart.step * rng.normal(0, _LATTICE_SHAKE, chart.size)
         trial = search.probe(chart.snap(parent.u + step))
         accepted += [trial] if trial.accepted[0] else []
-        length = min(length * (1.1 if trial.accepted[0] else 0.95), 2)
+        length = min(length * (_GROWTH if trial.accepted[0] else _SHRINKAGE), _LONGEST_STEP)
 
 
 def _along(direction: np.ndarray) -> Target:

@@ -28,16 +28,19 @@ _STANDING_OUT = 1.1
 _MOST_STANDING_OUT = 0.2
 _LEAST_ROWS = 8
 # What the data have, if an aspect is too low and if it is too high.
-_WORDS = [
-    ("a lower level", "a higher level"),
-    ("less spread", "more spread"),
-    ("more skew to the left", "more skew to the right"),
-    ("lighter tails", "heavier tails"),
-    ("fewer zeros", "more zeros"),
-    ("less dependence between neighbouring rows", "more dependence between neighbouring rows"),
-    ("less dependence in the errors' sizes", "more dependence in the errors' sizes"),
-    ("less difference between groups", "more difference between groups"),
-]
+_WORDS = {
+    "level": ("a lower level", "a higher level"),
+    "spread": ("less spread", "more spread"),
+    "skew": ("more skew to the left", "more skew to the right"),
+    "tails": ("lighter tails", "heavier tails"),
+    "zeros": ("fewer zeros", "more zeros"),
+    "order": (
+        "less dependence between neighbouring rows",
+        "more dependence between neighbouring rows",
+    ),
+    "sizes": ("less dependence in the errors' sizes", "more dependence in the errors' sizes"),
+    "groups": ("less difference between groups", "more difference between groups"),
+}
 
 
 class Finding(NamedTuple):
@@ -81,21 +84,21 @@ def _aspects(
     centred = errors - np.nanmean(errors, 1, keepdims=True)
     size = np.nanmean(np.abs(centred), 1) + 1e-300
     deviation = np.sqrt(np.nanmean(centred**2, 1)) + 1e-300
-    aspects = np.zeros((len(_WORDS), len(values)))
-    aspects[0] = np.nanmean(errors, 1)
-    aspects[1] = np.log(size)
-    aspects[2] = np.arcsinh(np.nanmean((centred / deviation[:, None]) ** 3, 1))
-    aspects[3] = np.log(deviation / size)
-    aspects[4] = np.sqrt(np.sum(values == 0, 1))
+    aspects = dict.fromkeys(_WORDS, np.zeros(len(values)))
+    aspects["level"] = np.nanmean(errors, 1)
+    aspects["spread"] = np.log(size)
+    aspects["skew"] = np.arcsinh(np.nanmean((centred / deviation[:, None]) ** 3, 1))
+    aspects["tails"] = np.log(deviation / size)
+    aspects["zeros"] = np.sqrt(np.sum(values == 0, 1))
     if structure is not None and structure.rows == values.shape[1]:
         ordered = centred[:, structure.data_rows]
         if structure.lags:
-            aspects[5] = _neighbourly(ordered)
-            aspects[6] = _neighbourly(np.abs(ordered))
+            aspects["order"] = _neighbourly(ordered)
+            aspects["sizes"] = _neighbourly(np.abs(ordered))
         for grouping in structure.groupings[:1]:
             sums = np.array([np.bincount(grouping.codes, x) for x in np.nan_to_num(ordered)])
-            aspects[7] = np.log(np.sum(sums**2 / grouping.sizes, 1) / deviation**2 + 1e-300)
-    return aspects
+            aspects["groups"] = np.log(np.sum(sums**2 / grouping.sizes, 1) / deviation**2 + 1e-300)
+    return np.array(list(aspects.values()))
 
 
 def _finding(column: int, values: np.ndarray, structure: Structure | None) -> Finding:
@@ -109,7 +112,8 @@ def _finding(column: int, values: np.ndarray, structure: Structure | None) -> Fi
     furthest = (
         np.argsort(-np.abs(distances))[:_MOST_NAMED] if errors.shape[1] >= _LEAST_ROWS else []
     )
-    named = [_WORDS[i][int(distances[i] > 0)] for i in furthest if abs(distances[i]) > _FAR]
+    words = list(_WORDS.values())
+    named = [words[i][int(distances[i] > 0)] for i in furthest if abs(distances[i]) > _FAR]
     errors = np.nan_to_num(errors)
     limits = [np.quantile(np.max(sign * errors[1:], 1), _EXTREME_SHARE) for sign in (-1, 1)]
     below, above = _STANDING_OUT * np.array(limits)

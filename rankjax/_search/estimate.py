@@ -33,6 +33,10 @@ _MOST_STRETCH = 10
 # With no score: the most probes for each parameter, and the simplex's least size in units.
 _SIMPLEX_PROBES = 80
 _SIMPLEX_TOLERANCE = 0.02
+# Its two stages: whether it polishes, its first size in units, and its share of the probes.
+_SIMPLEX_STAGES = ((False, 1.0, 0.75), (True, 0.2, 0.25))
+# A unit is at most about this many standard errors of a mean.
+_UNIT_ERRORS = 3
 
 
 def merit(probe: Probe) -> float:
@@ -101,7 +105,9 @@ def _simplex(search: Search, probe: Probe, probes: float) -> Probe:
 
     chart = search.chart
     best = probe
-    search.units = units(search.sketcher, probe.u) * min(1, 3 / np.sqrt(search.ranker.sizes.n))
+    search.units = units(search.sketcher, probe.u) * min(
+        1, _UNIT_ERRORS / np.sqrt(search.ranker.sizes.n)
+    )
     search.units = np.maximum(search.units, chart.step)
 
     def loss(v: np.ndarray, centre: np.ndarray, polish: bool) -> float:
@@ -114,7 +120,7 @@ def _simplex(search: Search, probe: Probe, probes: float) -> Probe:
         outside = np.abs((np.clip(u, chart.lower, chart.upper) - u) / search.units).sum()
         return min(merit(trial) if polish else float(trial.excess[0]), FAR) + outside
 
-    for polish, size, share in [(False, 1.0, 0.75), (True, 0.2, 0.25)]:
+    for polish, size, share in _SIMPLEX_STAGES:
         inward = np.where(best.u + search.units > chart.upper, -size, size)
         options = {
             "initial_simplex": np.vstack([np.zeros(chart.size), np.diag(inward)]),

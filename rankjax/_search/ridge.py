@@ -22,6 +22,8 @@ _STEPS = 2
 # Each rung tries so many steps at a time, of these least and greatest lengths.
 _TRIALS = 8
 _LENGTHS = (0.15, 1.5)
+# Sizes count as meeting when they are about this close. Each trial draws its own closeness.
+_MEETING_GAPS = (0.01, 1)
 _DIFFERENCE = 1e-3
 # The first step also tries so many points all across the region, which may end in several tips.
 _WIDE_TRIALS = 24
@@ -108,7 +110,7 @@ def trace_ridge(
         # Where two sizes meet, the way down is a mixture of their gradients.
         gaps = (beside[..., 0].max(0) - beside[..., 0]).T
         weights = rng.exponential(size=(len(rungs), _TRIALS, len(beside))) ** 2
-        weights *= np.exp(-gaps[:, None] / _log_uniform(rng, (0.01, 1), _TRIALS, 1))
+        weights *= np.exp(-gaps[:, None] / _log_uniform(rng, _MEETING_GAPS, _TRIALS, 1))
         steps = -(weights / weights.sum(-1, keepdims=True)) @ gradients.swapaxes(0, 1) / 2
         steps /= np.maximum(np.linalg.norm(steps, axis=-1, keepdims=True), 1)
         return steps * _log_uniform(rng, _LENGTHS, _TRIALS, 1)

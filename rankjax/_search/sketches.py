@@ -21,6 +21,22 @@ _MOST_TRACED_COLUMNS = 3
 # The simulations' noise is drawn towards the size of the errors with this weight. It is low, so
 # that it moves only the parameters that the mean leaves free.
 _NOISE_WEIGHT = 0.5
+# A difference step moves a sketch by this much: well within its straight part, and above rounding.
+_MOVE = 0.3
+# A column with no spread borrows this quantile of the simulations', as the nearer ones have less.
+_BORROWED_SHARE = 0.3
+# A column's spread leaves out one bin in so many at each end, and is never quite 0.
+_BINS_PER_OUTER = 5
+_LEAST_SPREAD = 1e-3
+# Spreads and correlations move less than quantiles do, and are weighted up to match.
+_SPREAD_WEIGHT = 2
+_CORRELATION_WEIGHT = 3
+# A step is worth another if it takes this share off the quantiles' cost, and more than rounding.
+_WORTHWHILE_SHARE = 0.02
+_LEAST_GAIN = 1e-4
+# A curve's rival is within this much cost, and a share of one more for each cell.
+_RIVAL_MARGIN = 20
+_CELLS_PER_MARGIN = 20
 
 
 class AbstractSketch(abc.ABC):
@@ -59,7 +75,7 @@ class AbstractSketch(abc.ABC):
 class Quantiles(AbstractSketch):
     """Each column's quantiles, and how the columns move together, in the data's own spread."""
 
-    move = 0.3
+    move = _MOVE
     least_sets = 1
 
     def __init__(self, observed: Float[np.ndarray, "columns rows"]) -> None:
@@ -71,7 +87,9 @@ class Quantiles(AbstractSketch):
     def _calibrate(self, stacks: Stacks) -> None:
         """A column with no spread borrows that of the nearer simulations."""
         spreads = stacks.std(axis=(1, 3))
-        borrowed = np.array([np.quantile(s[s > 0], 0.3) if s.any() else 1 for s in spreads.T])
+        borrowed = np.array(
+            [np.quantile(s[s > 0], _BORROWED_SHARE) if s.any() else 1 for s in spreads.T]
+        )
         near = np.where(self._centre != 0, np.minimum(borrowed, np.abs(self._centre)), borrowed)
         self._scale = np.where(self._scale > 0, self._scale, near)
         (self._target,) = self._describe(self._observed[None, None])
@@ -88,14 +106,15 @@ class Quantiles(AbstractSketch):
         bins = binned(np.sort(z, axis=-1))
         parts = [bins]
         if rows > 1:
-            inner = len(edges) // 5
-            parts.append(2 * np.log(bins[..., -1 - inner] - bins[..., inner] + 1e-3))
+            inner = len(edges) // _BINS_PER_OUTER
+            spread = bins[..., -1 - inner] - bins[..., inner]
+            parts.append(_SPREAD_WEIGHT * np.log(spread + _LEAST_SPREAD))
         if rows > 2 and 1 < columns <= MOST_RELATED_COLUMNS:
             centred = z - z.mean(-1, keepdims=True)
             covariance = (centred @ centred.mT).mean(1) / rows
             deviations = np.sqrt(covariance.diagonal(0, 1, 2) + 1e-6)
             correlation = covariance / (deviations[:, None] * deviations[..., None])
-            parts.append(3 * correlation[:, *np.triu_indices(columns, 1)])
+            parts.append(_CORRELATION_WEIGHT * correlation[:, *np.triu_indices(columns, 1)])
             precision = np.linalg.inv(correlation + 1e-6 * np.eye(columns))
             parts.append(np.log(precision.diagonal(0, 1, 2)))
             parts.append(self._line(centred, covariance))
@@ -133,11 +152,11 @@ class Quantiles(AbstractSketch):
         return _QUANTILE_NOISE * np.sqrt(2 * len(self._target) / (sets * self._observed.shape[1]))
 
     def improves(self, before: float, after: float) -> bool:
-        return after < 0.98 * before - 1e-4
+        return after < (1 - _WORTHWHILE_SHARE) * before - _LEAST_GAIN
 
     def rival_cost(self, best: float) -> float:
         """Twice the best, plus what sampling noise can leave."""
-        return 2 * best + 4 * len(self._target) / self._observed.shape[1]
+        return 2 * best + _QUANTILE_NOISE**2 * len(self._target) / self._observed.shape[1]
 
 
 class MeanCurve(AbstractSketch):
@@ -147,7 +166,7 @@ class MeanCurve(AbstractSketch):
 
     def __init__(self, observed: Float[np.ndarray, "columns rows"]) -> None:
         self._observed = observed
-        self.move = 0.3 * np.sqrt(self._observed.size)
+        self.move = _MOVE * np.sqrt(self._observed.size)
 
     def compare(self, stacks: Stacks) -> Float[np.ndarray, "points k"]:
         errors = (stacks.mean(1) - self._observed).reshape(len(stacks), -1)
@@ -181,4 +200,4 @@ class MeanCurve(AbstractSketch):
 
     def rival_cost(self, best: float) -> float:
         """Well past any likelihood ratio's cut, since the simulations' own noise is in the cost."""
-        return best + 20 + self._observed.size / 20
+        return best + _RIVAL_MARGIN + self._observed.size / _CELLS_PER_MARGIN

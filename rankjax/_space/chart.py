@@ -12,6 +12,11 @@ _LOG_RATIO = 50
 _LOG_OFFSET = 1e-3
 # An infinite end is searched this many times as far as the start or the data reach.
 _FAR = 1e6
+# In `solve`, a weak pull towards the start settles what the matrix leaves open. Crossing the
+# bounds, or moving a logarithm this far, costs this share of the target's length, if it is not far.
+_LOG_REACH = 3
+_PULL = 0.1
+_FAR_SQUARE = 100
 
 
 class Chart:
@@ -102,9 +107,8 @@ class Chart:
 
     def solve(self, u: np.ndarray, matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
         """The point u + d of the space for which `matrix` d is closest to `target`."""
-        # A weak pull towards u settles what the matrix leaves open; logarithms move by 3 or so.
-        reach = np.where(self.log, np.minimum(self.span, 3), self.span)
-        pull = np.diag(0.1 * np.sqrt(min(target @ target, 100) + 1e-6) / reach)
+        reach = np.where(self.log, np.minimum(self.span, _LOG_REACH), self.span)
+        pull = np.diag(_PULL * np.sqrt(min(target @ target, _FAR_SQUARE) + 1e-6) / reach)
         matrix = np.vstack([matrix, pull])
         target = np.append(target, np.zeros(self.size))
         scale = np.linalg.norm(matrix, axis=0)

@@ -31,6 +31,10 @@ _MISFIT_CURVE = 0.2
 _RIDGE = 1e-5
 # Third moments are noisy and speak only of near points: they take at most half off a square.
 _LEAST_KEPT = 0.5
+# Below this squared score, a ratio of two lengths is mostly rounding.
+_SMALL_SQUARE = 0.1
+# A bound can excuse a squared score of twice the parameters and this much more.
+_EXCUSED_SQUARE = 8
 
 
 class Split(NamedTuple):
@@ -129,16 +133,16 @@ class Split(NamedTuple):
         along = dot(self.scores[0], axis) ** 2
         squares = jnp.stack([along, jnp.sum(self.scores[0] ** 2) - along])
         plain = jnp.array([1, jnp.where(axis.any(), self.nuisance_weight, 1)])
-        # Near 0 the ratio is mostly rounding.
-        return (jnp.stack(self.lengths(axis))[:, 0] + 0.1 * plain) / (jnp.abs(squares) + 0.1)
+        lengths = jnp.stack(self.lengths(axis))[:, 0]
+        return (lengths + _SMALL_SQUARE * plain) / (jnp.abs(squares) + _SMALL_SQUARE)
 
     def penalty(self) -> Float[Array, " m"]:
         return misfit_penalty(jnp.maximum(self.misfit - self.allowance, 0), self.allowance)
 
     def left_over(self) -> Float[Array, " m"]:
         """What the fit p-value ranks: J, and any K too large for a near bound to excuse."""
-        p = self.scores.shape[1]
-        return self.misfit + jnp.maximum(jnp.sum(self.scores**2, 1) - (2 * p + 8), 0)
+        excused = 2 * self.scores.shape[1] + _EXCUSED_SQUARE
+        return self.misfit + jnp.maximum(jnp.sum(self.scores**2, 1) - excused, 0)
 
 
 def misfit_penalty(excess: Any, allowance: Any) -> Any:

@@ -19,6 +19,13 @@ LEG = 20
 # The run has settled when steps this much shorter than the first bring nothing.
 _SETTLED = 1 / 50
 _MOST_STRETCH = 8.0
+# A leg that gains less than this shortens the steps by this factor. One whose best point comes
+# after this share of it is still travelling, and doubles them.
+_LEAST_GAIN = 1e-3
+_SHRINKAGE = 0.4
+_LATE_SHARE = 0.8
+# A whole number's unit is this many of its steps, since an optimiser moves by a small part of one.
+_LATTICE_UNIT = 10
 
 
 class Run(NamedTuple):
@@ -85,19 +92,21 @@ def descend(problem: Problem, optimizer: Any, sketcher: Sketcher, u: np.ndarray,
     with progress("Fitting", steps) as bar:
         while len(losses) < steps and stretch > _SETTLED:
             units = gauss_newton.units(sketcher, u, units)
-            scale = np.maximum(stretch * units, 10 * chart.step)
+            scale = np.maximum(stretch * units, _LATTICE_UNIT * chart.step)
             frame = _frame(chart, u, _on_host(stepper.free), scale)
             values, positions = stepper.leg(frame, min(LEG, steps - len(losses)))
             xs = np.clip(np.array(jax.device_get(positions), float), chart.low, chart.high)
             # Under fresh keys one low value is luck, so the last point and the mean count instead.
             index = len(values) - 1 if problem.fresh_keys else int(np.argmin(values))
             reached = values.mean() if problem.fresh_keys else values[index]
-            gained = reached < min(best, values[0] if not problem.fresh_keys else best) - 1e-3
+            before = best if problem.fresh_keys else min(best, values[0])
+            gained = reached < before - _LEAST_GAIN
             if reached < best or problem.fresh_keys:
                 u = chart.snap(chart.to_u(xs[index]))
                 best = reached
-            travelling = gained and index >= 0.8 * (len(values) - 1)
-            stretch = min(stretch * (2 if travelling else 1 if gained else 0.4), _MOST_STRETCH)
+            travelling = gained and index >= _LATE_SHARE * (len(values) - 1)
+            change = 2 if travelling else 1 if gained else _SHRINKAGE
+            stretch = min(stretch * change, _MOST_STRETCH)
             losses += values.tolist()
             path += list(xs)
             bar.update(len(values))

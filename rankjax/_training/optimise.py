@@ -21,13 +21,16 @@ from .spsa import SPSA
 _STEPS = 600
 _NETWORK_STEPS = 1000
 _ADAM = optax.adam(0.05)
+# A network's rate falls to this share of the first, so that the last steps average out the noise.
+_NETWORK_RATE = 3e-3
+_LAST_RATE_SHARE = 0.01
 # A run that ends above this share of the ranks has not found the data.
 _LOST = 0.8
 
 
 @functools.cache
 def _network_optimizer(steps: int) -> optax.GradientTransformation:
-    return optax.adam(optax.cosine_decay_schedule(3e-3, steps, alpha=0.01))
+    return optax.adam(optax.cosine_decay_schedule(_NETWORK_RATE, steps, alpha=_LAST_RATE_SHARE))
 
 
 def _problem(ranker: Ranker, theta: Parameters, spsa: SPSA | None, **options: Any) -> Problem:
