@@ -43,6 +43,11 @@ class Column(eqx.Module):
         numbers, codes[present] = np.unique(codes[present], return_inverse=True)
         return Column(codes, tuple(f"{number:g}" for number in numbers))
 
+    def texts(self) -> np.ndarray:
+        """Each cell's label, or `None` if it is empty."""
+        codes = np.nan_to_num(np.asarray(self.values), nan=-1, posinf=-1, neginf=-1)
+        return np.array([*(self.labels or ()), None])[codes.astype(int)]
+
     def same_as(self, other: "Column") -> bool:
         if is_traced((self, other)) or self.labels != other.labels:
             return False
@@ -143,7 +148,11 @@ def _values_and_gaps(cells: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
         cells = nw.from_native(cells, pass_through=True, series_only=True)
     if isinstance(cells, nw.Series):
         values = np.asarray(cells.to_numpy())
-        return values, np.broadcast_to(cells.is_null().to_numpy(), values.shape[::-1]).T
+        if not _holds_rows(values):
+            return values, np.broadcast_to(cells.is_null().to_numpy(), values.shape[::-1]).T
+        cells = values
+    if isinstance(cells, np.ndarray) and _holds_rows(cells):
+        cells = cells.tolist()
     try:
         values = np.atleast_1d(np.ma.getdata(cells) if np.ma.isMA(cells) else np.asarray(cells))
     except ValueError:
@@ -154,6 +163,12 @@ def _values_and_gaps(cells: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
     if values.dtype.kind in "US":
         values = np.array(cells, object, ndmin=1)  # NumPy has turned any numbers into text
     return values, np.ma.getmaskarray(cells) if np.ma.isMA(cells) else np.zeros(values.shape, bool)
+
+
+def _holds_rows(cells: np.ndarray) -> bool:
+    """Whether a column's cells are lists or arrays, which is how a frame holds tokens."""
+    is_column = cells.dtype == object and cells.ndim == 1
+    return is_column and any(isinstance(cell, list | np.ndarray) for cell in cells)
 
 
 def _read_objects(cells: np.ndarray, empty: np.ndarray, what: str) -> Column:

@@ -1,5 +1,6 @@
 """Data sets of any objects, which the user's `encode` turns into numeric rows."""
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
@@ -7,9 +8,10 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from .._data.table import Table, read_table
+from .._data.table import Column, Table, read_table
 from .returned import has_failed
 
+WHOLE_DATA_SET = "It gets a whole data set in the form that you passed, and not one row."
 # An encoded value has moved if it changes by this share of its column's range. A few may, where
 # rounding tips a rank or a threshold.
 _MOVED = 1e-3
@@ -57,9 +59,25 @@ def encode_observed(encode: Callable, data: Any) -> Table:
     try:
         encoded = encode(data)
     except Exception as error:
-        error.add_note("`encode` was called with the observed data, as you passed them.")
+        error.add_note(f"`encode` was called with the observed data. {WHOLE_DATA_SET}")
         raise
-    return read_table(encoded, "what `encode` returns")
+    table = read_table(encoded, "what `encode` returns")
+    if _reads_only_names(encode, data, table):
+        raise ValueError(
+            f"`encode` made its rows from the names of the data's columns. {WHOLE_DATA_SET} "
+            "Loop over one of its columns, and give the simulator's output the same form."
+        )
+    return table
+
+
+def _reads_only_names(encode: Callable, data: Any, table: Table) -> bool:
+    """A loop over a dict or a pandas frame gives the names, as if they were the rows."""
+    is_named = isinstance(data, Mapping) or nw.dependencies.is_pandas_like_dataframe(data)
+    if not is_named or len(table) != len(list(data)):
+        return False
+    with contextlib.suppress(Exception):  # a sound encoder fails on a list
+        return all(map(Column.same_as, table.columns, read_table(encode(list(data))).columns))
+    return False
 
 
 def _take(data: Any, rows: list[int]) -> Any:
@@ -79,17 +97,19 @@ def check_row_by_row(encode: Callable, data: Any, table: Table) -> None:
     The first few rows are kept and the others overwritten. Those few must encode as before.
     """
     n = count_rows(data)
-    fault = f"It made {len(table)} rows of {n}" if len(table) != n else None
-    if fault is None and n > 1:
-        kept = math.ceil(_KEPT_SHARE * n)
-        changed = encode_observed(encode, _take(data, [*range(kept), *[0] * (n - kept)]))
-        names = [name for name in table.names if table[name].is_numeric]
-        if any(_has_moved(table[x].values, changed[x].values, kept) for x in names):
-            fault = "What it makes of one row changes with the other rows"
-    if fault is not None:
+    needed = "`iid=True` needs an `encode` that turns each row into one row, on its own."
+    if len(table) != n:
         raise ValueError(
-            f"`iid=True` needs an `encode` that turns each row into one row, on its own. {fault}. "
-            "Fix any vocabulary, padding or scaling beforehand, or leave `iid` out."
+            f"{needed} It made {len(table)} rows of {n}. {WHOLE_DATA_SET} If it is meant to "
+            "summarise the rows, leave `iid` out."
+        )
+    kept = math.ceil(_KEPT_SHARE * n)
+    changed = encode_observed(encode, _take(data, [*range(kept), *[0] * (n - kept)]))
+    names = [name for name in table.names if table[name].is_numeric]
+    if any(_has_moved(table[x].values, changed[x].values, kept) for x in names):
+        raise ValueError(
+            f"{needed} What it makes of one row changes with the other rows. Fix any vocabulary, "
+            "padding or scaling beforehand, or leave `iid` out."
         )
 
 

@@ -23,7 +23,7 @@ from .._core.trees import Uncompared
 from .._data.responses import Responses
 from .._space.parameters import Parameters
 from .base import ADD_NOISE, AbstractSimulator
-from .encoding import expecting_same_form
+from .encoding import WHOLE_DATA_SET, expecting_same_form
 from .from_numpy import Call, NumpySimulator, in_numpy, plain
 from .outputs import encode_output
 
@@ -109,7 +109,13 @@ class _Runner:
                 )
         elif self._constant_at is not None and not np.isin(replicates, (-1, 0, 1)).all():
             self._constant_at.add(first)
-            if not used_rng or len(self._constant_at) >= _CONSTANT_THETAS:
+            is_sure = not used_rng or len(self._constant_at) >= _CONSTANT_THETAS
+            if is_sure and used_rng and self.source.encode is not None:
+                raise ValueError(
+                    "All replicates are equal once they are encoded. Either the simulator has no "
+                    f"noise, or `encode` keeps nothing that is random. {WHOLE_DATA_SET}"
+                )
+            if is_sure:
                 raise ValueError(
                     "The simulator ignores its `rng`: all replicates are equal, so the guarantee "
                     "is void. Draw every random number from `rng`, and fix no seed inside. "

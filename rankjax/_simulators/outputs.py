@@ -129,6 +129,8 @@ def find_responses(
     else:
         check_returned_names(first.names, data.names)
         context = [name for name in first.names if _is_handed_back(outputs, name, data)]
+        for name in first.names:
+            _check_fixed_text(outputs, name, data)
         context = context if len(context) < len(first.names) else []
         names = {name: name for name in first.names if name not in context}
     returned = {name: _labels(outputs, own) for name, own in names.items()}
@@ -150,6 +152,23 @@ def _is_handed_back(outputs: list[Output], name: str, data: Table) -> bool:
     """
     column = outputs[0].table[name]
     return not column.is_clean and is_fixed(outputs, name) and column.same_as(data[name])
+
+
+def _check_fixed_text(outputs: list[Output], name: str, data: Table) -> None:
+    """Fixed text that is not the data's would be ranked as a response, and always be rejected."""
+    ours = outputs[0].table[name]
+    theirs = data[name].as_labels()
+    is_context = len(ours.labels or ()) > 1 and len(outputs) > 1 and is_fixed(outputs, name)
+    if not is_context or ours.values.shape != theirs.values.shape or ours.same_as(theirs):
+        return
+    simulated = ours.texts()
+    observed = theirs.texts()
+    index = tuple(np.argwhere(simulated != observed)[0])
+    raise ValueError(
+        f"The simulator returns the same text in column {name!r} every time, but not the data's: "
+        f"row {index[0]} holds {simulated[index]!r} there, and {observed[index]!r} in the data. "
+        "Rows are matched by position, so simulate them for the data's own column, in its order."
+    )
 
 
 def _labels(outputs: list[Output], name: str) -> tuple[str, ...] | None:

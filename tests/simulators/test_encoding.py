@@ -185,3 +185,51 @@ def test_sampling_settings_are_found_from_text():
     for name, interval in result.intervals.items():
         assert generator.TRUTH[name] in interval and 1 not in interval
     assert result.simulations <= 1000 and result.plot().axes
+
+
+PROMPTS = ["Hi", "", "你好"] * 4
+
+
+def prompted(rng, theta, n):
+    return pd.DataFrame({"prompt": PROMPTS, "text": texts(rng, theta, n)})
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_a_column_of_token_lists_is_a_matrix(frame):
+    def columns(data):
+        return {"prompt": list(data["prompt"]), "tokens": code_points(data["text"])}
+
+    data = {"prompt": PROMPTS, "text": TEXTS}
+    plain, framed = (
+        rj.RankTest(rj.from_numpy(prompted, encode=encode), data, BOUNDS, key=0, statistic=HAMMING)
+        for encode in (columns, lambda data: frame(columns(data)))
+    )
+    np.testing.assert_array_equal(framed.data, plain.data)
+    np.testing.assert_array_equal(framed.data, code_points(TEXTS))
+    with pytest.raises(ValueError, match="differ in length"):
+        rj.RankTest(prompted, frame({"tokens": [[1, 2], [3]]}), key=0)
+
+
+@pytest.mark.parametrize(
+    ("prompts", "message"),
+    [
+        (PROMPTS[::-1], "row 0 holds 'Hi' there, and '你好' in the data"),
+        ([prompt or None for prompt in PROMPTS], "row 1 holds '' there, and None in the data"),
+    ],
+)
+def test_prompts_that_are_not_the_datas_are_refused(prompts, message):
+    simulate = rj.from_numpy(prompted, encode=lambda data: data.assign(text=data.text.str.len()))
+    with pytest.raises(ValueError, match=message):
+        variables(simulate, pd.DataFrame({"prompt": prompts, "text": TEXTS}))
+
+
+def test_an_encoder_that_misreads_its_argument_is_named():
+    with pytest.raises(ValueError, match="names of the data's columns"):
+        variables(rj.from_numpy(prompted, encode=sizes), {"prompt": PROMPTS, "text": TEXTS})
+    of_one_row = rj.from_numpy(texts, encode=lambda text: [len(text), text.count("a!")])
+    with pytest.raises(ValueError, match="not one row"):
+        variables(of_one_row, iid=True)
+    test = rj.RankTest(of_one_row, TEXTS, BOUNDS, key=0, statistic=TOTAL, m=M)
+    with pytest.raises(ValueError, match="keeps nothing that is random"):
+        for p in np.linspace(0.1, 0.9, 10):
+            test.rank({"p": p})
