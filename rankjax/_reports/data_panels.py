@@ -213,12 +213,18 @@ def _relevance(values: Values, axis: _Axis) -> float:
     return float(_group_means(means[None], codes)[0, codes].var())
 
 
+def _counts_rows(axis: _Axis) -> bool:
+    """Whether it only numbers the rows, as an index that was saved with the data does."""
+    values = np.asarray(axis.column.values)
+    return bool(values[0] in (0, 1) and np.all(np.diff(values) == 1))
+
+
 def _time(context: list[_Axis], n: int) -> _Axis:
     """A fixed column that rises from row to row, or else the rows' numbers."""
     rising = [
         x for x in context if x.column.labels is None and np.all(np.diff(x.column.values) > 0)
     ]
-    rising.sort(key=lambda axis: not axis.column.is_time)
+    rising.sort(key=lambda axis: (not axis.column.is_time, _counts_rows(axis)))
     return next(iter(rising), _Axis("row", Column(np.arange(n, dtype=float))))
 
 
@@ -248,6 +254,8 @@ def _structured(
     panels: list[Panel] = [functools.partial(_groups, values, name, axis) for axis in groups]
     if structure.trend:
         covariates = [x for x in context if x.name not in [axis.name for axis in groups]]
+        if not _is_smooth(values, np.arange(n)):
+            covariates = [x for x in covariates if not _counts_rows(x)] or covariates
         covariates.sort(key=lambda axis: -_relevance(values, axis))
         if not covariates:  # the simulator closes over them
             fitted = _Axis("fitted mean", Column(np.nan_to_num(values[1:]).mean(0)))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import PyTree
 
+from .._core.digits import number
 from .._core.ranks import Band
 from .._core.terminal import import_extra
 from .._ranking.rank_test import RankTest
@@ -18,7 +19,7 @@ from .._search.pieces import MISFIT_LEVEL
 from .._search.prediction import find_prediction
 from .._search.trail import Trail, read_hypothesis
 from .profile import Profile
-from .text import as_html, as_text, common_decimals, number
+from .text import as_html, as_text, common_decimals
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

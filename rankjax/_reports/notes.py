@@ -14,6 +14,8 @@ from .text import listed
 _RIDGE_INFLATION = 50
 _FILLED_SHARE = 0.9
 _MOST_FINDINGS = 3
+# Skewness alone seldom takes an end this many of the ellipse's radii from the estimate.
+_FAR_RADII = 5
 
 
 def _trading_off(pieces: Pieces, intervals: dict[str, Interval]) -> list[str]:
@@ -59,6 +61,21 @@ def _other_pieces(pieces: Pieces) -> list[Probe]:
         and search.affords()
         and not search.probe(search.chart.snap((centre.u + estimate.u) / 2)).accepted[0]
     ]
+
+
+def _furthest_outpost(pieces: Pieces, names: list[str]) -> tuple[str, Probe] | None:
+    """A parameter, and a probe that its test accepts far beyond the estimate's own ellipse."""
+    search = pieces.search
+    theta = search.chart.theta
+    outposts = []
+    for j, name in enumerate(theta.names()):
+        row = search.target(names.index(name)).row
+        radius = np.linalg.norm(search.frame(pieces.estimate, row, reach=1)[j])
+        radius = max(radius, search.chart.step[j])
+        for probe in search.accepted(row):
+            outposts.append((abs(probe.u[j] - pieces.estimate.u[j]) / radius, name, probe))
+    radii, name, probe = max(outposts, key=lambda outpost: outpost[0], default=(0, "", None))
+    return (name, probe) if probe is not None and radii > _FAR_RADII else None
 
 
 def _about_data(data: DataSet) -> list[str]:
@@ -129,11 +146,13 @@ def write_notes(
         notes += _about_misfit(pieces)
     if dependence is not None:
         which = "Neighbouring rows"
+        cure = " If the rows are only sorted by their values, shuffle them."
         if dependence.label is not None:
+            cure = ""
             which = f"Rows with the same {dependence.label!r}"
         notes.append(
             f"{which} depend on each other in these data, and the model's rows do not. No coverage "
-            "is promised, and the intervals may be far too narrow. Simulate that dependence."
+            "is promised, and the intervals may be far too narrow. Simulate that dependence." + cure
         )
     if empty := [name for name, interval in intervals.items() if interval.empty]:
         notes.append(f"No value of {listed(empty)} within the bounds agrees with the data.")
@@ -156,6 +175,12 @@ def write_notes(
             "nearly all of the range. This sample may hold no more, or the features may miss what "
             "the parameter does. If you know what that is, give `rj.SimulatedScore` a `summary` "
             "that shows it."
+        )
+    elif far := _furthest_outpost(pieces, list(intervals)):
+        notes.append(
+            f"The interval for {far[0]} is far wider than the fit near the estimate suggests, "
+            f"since its test also accepts {_describe(pieces, far[1])}. If you know that to be "
+            "impossible, narrow the bounds."
         )
     if open_ended := [names[j] for j in np.flatnonzero(~search.chart.closed)]:
         notes.append(

@@ -10,10 +10,7 @@ _LINE_WIDTH = 88
 _GAP = 3
 # A longer list is cut short.
 _MOST_LISTED = 6
-_LEAST_DIGITS = 3
-_MOST_DIGITS = 15
-# Larger numbers, and those that need more decimals, get an exponent.
-_LARGEST_PLAIN = 1e9
+# Numbers that need more decimals get an exponent.
 _MOST_DECIMALS = 6
 
 
@@ -22,18 +19,6 @@ def listed(names: Sequence[object]) -> str:
     if len(words) > _MOST_LISTED:
         words[_MOST_LISTED - 1 :] = [f"{len(words) - _MOST_LISTED + 1} more"]
     return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} and {words[-1]}"
-
-
-def number(value: float, resolution: float | None) -> str:
-    """With the digits that show a change of `resolution` to two places, and at least three."""
-    if not math.isfinite(value):
-        return "none" if math.isnan(value) else str(value)
-    if value == round(value) and abs(value) < _LARGEST_PLAIN:
-        return str(round(value))
-    whole = math.floor(math.log10(abs(value))) + 1
-    digits = _LEAST_DIGITS if resolution is None else whole - math.floor(math.log10(resolution)) + 1
-    digits = max(digits, _LEAST_DIGITS, whole if abs(value) < _LARGEST_PLAIN else 0)
-    return f"{value:#.{min(digits, _MOST_DIGITS)}g}".rstrip(".")
 
 
 def common_decimals(resolutions: Sequence[float | None]) -> int | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._core.arrays import float_dtype
+from .._core.digits import number
 from .._core.limits import precision_error
 from .ends import End, find_ends
 from .pieces import Pieces
@@ -50,6 +51,14 @@ class Interval:
     @property
     def approximate(self) -> bool:
         return self.low_approximate or self.high_approximate
+
+    def __str__(self) -> str:
+        resolution = self.width / 2 if 0 < self.width < math.inf else None
+        low, high = (number(end, resolution) for end in self)
+        low += " (at a bound)" * self.low_at_bound + " (not settled)" * self.low_approximate
+        high += " (at a bound)" * self.high_at_bound + " (not settled)" * self.high_approximate
+        ends = "none" if self.empty else f"{low} to {high}"
+        return f"{100 * self.level:.4g}% interval: {ends}"
 
     def __iter__(self) -> Iterator[float]:
         return iter((self.low, self.high))

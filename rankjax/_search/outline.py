@@ -25,6 +25,9 @@ _SOFTENING = 0.15
 _MARGIN = 0.45
 # No model is trusted more than so many radii from its probe.
 _REACH = 2.0
+# A rejected probe's model can promise a region that is not there. So what the accepted ones alone
+# would draw is widened by at most this factor.
+_BEYOND_INNER = 1.15
 # The grid is about so many radii across.
 _RADII_ACROSS = 4
 # An edge of the simulator's is drawn if so little of it depends on the other parameters.
@@ -46,6 +49,7 @@ class Outline:
         near = [x for x in search.probes if x.excess[0] < _LARGEST_EXCESS and x not in centres]
         near.sort(key=lambda probe: abs(probe.excess[0] - 1))
         self._probes = [*(x for x in centres if not x.failed), *near[:_MOST_PROBES]]
+        self._inner = [x for x in self._probes if x.accepted[0] or x in centres]
         self._models = [search.outline(probe, 0) for probe in self._probes]
         radii = [np.linalg.norm(search.frame(x, 0), axis=1) for x in centres]
         tips = [x.u + sign * r for x, r in zip(centres, radii, strict=True) for sign in (-1, 1)]
@@ -71,15 +75,17 @@ class Outline:
 
     def shadow(self, i: int, j: int) -> Shadow:
         places = np.stack(np.meshgrid(self._axes[:, i], self._axes[:, j]), axis=-1).reshape(-1, 2)
-        total = weights = np.zeros(len(places))
+        # Blends of all the models, and of those that are inside the region.
+        totals, weights = np.zeros((2, 2, len(places)))
         nearest = np.full(len(places), np.inf)
         for probe, model in zip(self._probes, self._models, strict=True):
             excess, step = self._profiled(probe, model, [i, j], places)
-            weight = (step + _SOFTENING) ** -_POWER
-            total = total + weight * np.sqrt(np.clip(excess, 0, _LARGEST_EXCESS))
-            weights = weights + weight
+            weight = np.outer([1, probe in self._inner], (step + _SOFTENING) ** -_POWER)
+            totals += weight * np.sqrt(np.clip(excess, 0, _LARGEST_EXCESS))
+            weights += weight
             nearest = np.minimum(nearest, step)
-        sizes = np.maximum(total / np.maximum(weights, 1e-300), np.sqrt(nearest) / _REACH)
+        blend, inner = totals / np.maximum(weights, 1e-300)
+        sizes = np.max([blend, inner / _BEYOND_INNER, np.sqrt(nearest) / _REACH], axis=0)
         sizes = np.minimum(sizes, _LARGEST_EXCESS).reshape(_RESOLUTION, -1)
         xs = self.chart.to_x(self._axes)
         for normal, limit in zip(self._edges.normals, self._edges.limits, strict=True):

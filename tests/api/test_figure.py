@@ -65,3 +65,21 @@ def test_a_table_lines_up_at_the_decimal_points_and_a_list_is_cut_short():
     rows = [["", "low"], ["a", "-10.5*"], ["bb", "0.125"], ["c", "3~"]]
     assert as_text(rows, []).splitlines()[1:4] == ["a    -10.5*", "bb     0.125", "c      3~"]
     assert listed(range(50)) == "0, 1, 2, 3, 4 and 45 more"
+
+
+def test_an_interval_prints_its_ends_and_their_marks():
+    assert str(rj.Interval(578.1134, 580.2041, 0.95)) == "95% interval: 578.1 to 580.2"
+    marked = rj.Interval(0.0, 0.12345, 0.9, low_at_bound=True, high_approximate=True)
+    assert str(marked) == "90% interval: 0 (at a bound) to 0.123 (not settled)"
+
+
+@pytest.mark.slow
+def test_a_distant_theta_that_sets_an_end_is_named():
+    def leaking(key, theta, n):
+        """Far out, the mean hardly moves the data."""
+        return jax.numpy.minimum(theta["mean"], 0.15) + jax.random.normal(key, (n,))
+
+    data = np.random.default_rng(0).normal(size=50)
+    result = rj.infer(leaking, data - data.mean(), {"mean": (-50, 20)}, key=0)
+    assert "for mean is far wider" in " ".join(result.notes)
+    assert "far wider" not in str(normal_result())
