@@ -18,8 +18,9 @@ _LONGEST_STEP = 2
 _LATTICE_SHAKE = 0.4
 _FILL = 300
 _FILL_PER_PARAMETER = 150
-# Up to this many parameters, each pair's projection is also searched along its diagonals.
-_MOST_WITH_DIAGONALS = 6
+# Up to this many parameters, each pair's projection is also searched along its diagonals. Beyond it
+# no cloud can fill a region, and more points add little to the extremes.
+_MOST_FILLED = 6
 
 
 def wander(search: Search, probes: int) -> None:
@@ -58,5 +59,5 @@ def outline(pieces: Pieces, *, fill: bool) -> None:
     widths = np.ptp([probe.u for probe in search.accepted(0)], axis=0)
     pairs = itertools.combinations(np.diag(1 / np.where(widths > 0, widths, 1)), 2)
     diagonals = [_along(a + sign * b) for a, b in pairs for sign in (1, -1)]
-    find_ends(pieces, diagonals if size <= _MOST_WITH_DIAGONALS else [], attain=True)
-    wander(search, _FILL + _FILL_PER_PARAMETER * size)
+    find_ends(pieces, diagonals if size <= _MOST_FILLED else [], attain=True)
+    wander(search, _FILL + _FILL_PER_PARAMETER * min(size, _MOST_FILLED))
