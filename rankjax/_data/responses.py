@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core.limits import unknown_name
 from .checks import not_numeric
-from .table import Column, Table, Values, side_by_side
+from .table import Column, Table, Values, ragged_error, side_by_side
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,6 +97,8 @@ class Responses:
         """`returned` has the simulator's labels for each of its names, or `None` for numbers."""
         columns = []
         for name in (name for name in data.names if name in returned):
+            if data[name].is_ragged:
+                raise ragged_error(f"column {name or 0!r}")
             labels = returned[name]
             if labels is None and not data[name].is_numeric:
                 cure = "The simulator returns numbers for it, so convert it to real numbers."

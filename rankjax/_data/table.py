@@ -24,6 +24,8 @@ class Column(eqx.Module):
     values: Values
     labels: tuple[str, ...] | None = eqx.field(default=None, static=True)
     is_time: bool = eqx.field(default=False, static=True)
+    # Lists of several lengths are spelled out as text, which will do only for context.
+    is_ragged: bool = eqx.field(default=False, static=True)
 
     @property
     def is_numeric(self) -> bool:
@@ -148,27 +150,36 @@ def _values_and_gaps(cells: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
         cells = nw.from_native(cells, pass_through=True, series_only=True)
     if isinstance(cells, nw.Series):
         values = np.asarray(cells.to_numpy())
-        if not _holds_rows(values):
+        if not _are_lists_alike(values):
             return values, np.broadcast_to(cells.is_null().to_numpy(), values.shape[::-1]).T
         cells = values
-    if isinstance(cells, np.ndarray) and _holds_rows(cells):
+    if isinstance(cells, np.ndarray) and _are_lists_alike(cells):
         cells = cells.tolist()
     try:
         values = np.atleast_1d(np.ma.getdata(cells) if np.ma.isMA(cells) else np.asarray(cells))
     except ValueError:
-        raise ValueError(
-            f"The rows of {what} differ in length; they must share a shape. Pad them with NaN, "
-            'and pass `missing="simulated"`.'
-        ) from None
+        raise ragged_error(what) from None
     if values.dtype.kind in "US":
         values = np.array(cells, object, ndmin=1)  # NumPy has turned any numbers into text
     return values, np.ma.getmaskarray(cells) if np.ma.isMA(cells) else np.zeros(values.shape, bool)
 
 
-def _holds_rows(cells: np.ndarray) -> bool:
-    """Whether a column's cells are lists or arrays, which is how a frame holds tokens."""
-    is_column = cells.dtype == object and cells.ndim == 1
-    return is_column and any(isinstance(cell, list | np.ndarray) for cell in cells)
+def ragged_error(what: str) -> ValueError:
+    return ValueError(
+        f"The rows of {what} differ in length; they must share a shape. Pad them with NaN, "
+        'and pass `missing="simulated"`.'
+    )
+
+
+def _is_list(cell: Any) -> bool:
+    return isinstance(cell, list) or (isinstance(cell, np.ndarray) and cell.ndim > 0)
+
+
+def _are_lists_alike(cells: np.ndarray) -> bool:
+    """Whether a column's cells are lists of one length, which is how a frame holds a matrix."""
+    if cells.dtype != object or cells.ndim != 1 or not all(map(_is_list, cells)):
+        return False
+    return len(set(map(len, cells))) == 1 and len(cells[0]) > 0
 
 
 def _read_objects(cells: np.ndarray, empty: np.ndarray, what: str) -> Column:
@@ -191,7 +202,7 @@ def _read_objects(cells: np.ndarray, empty: np.ndarray, what: str) -> Column:
         )
     labels, codes = np.unique([str(cell) for cell in present], return_inverse=True)
     values[~empty] = codes
-    return Column(values, tuple(labels.tolist()))
+    return Column(values, tuple(labels.tolist()), is_ragged=any(map(_is_list, present)))
 
 
 def _is_empty(cell: Any) -> bool:

@@ -85,7 +85,7 @@ def test_event_times_give_nearly_the_exact_poisson_interval(count):
     if count:
         assert tuple(result.intervals["rate"]) == pytest.approx((low, high), abs=0.3 * (high - low))
     else:
-        grid = {"rate": np.linspace(0.001, 1, 32)}
+        grid = {"rate": np.linspace(0.001, 1, 128)}
         accepted = rj.region(result.test, grid).accepted_points()["rate"]
         assert result.intervals["rate"].low == 0.001
         assert result.intervals["rate"].high == pytest.approx(accepted.max(), abs=0.04)

@@ -206,8 +206,11 @@ def test_a_column_of_token_lists_is_a_matrix(frame):
     )
     np.testing.assert_array_equal(framed.data, plain.data)
     np.testing.assert_array_equal(framed.data, code_points(TEXTS))
-    with pytest.raises(ValueError, match="differ in length"):
-        rj.RankTest(prompted, frame({"tokens": [[1, 2], [3]]}), key=0)
+    ragged = rj.from_numpy(
+        texts, encode=lambda texts: frame({"tokens": [[0, *map(ord, text)] for text in texts]})
+    )
+    with pytest.raises(ValueError, match="column 'tokens' differ in length"):
+        variables(ragged)
 
 
 @pytest.mark.parametrize(
