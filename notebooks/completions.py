@@ -1,6 +1,8 @@
 """Sampling from a Hugging Face language model, and scoring text under it."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
@@ -23,9 +25,9 @@ class LanguageModel:
         return vars(self) | {"_latest": {}}
 
     def _reader(self, prompts):
-        """Each row's logits after its prompt, and a function that reads one more token of each.
+        """The logits after the prompts, and a function that reads one more token of each row.
 
-        Rows that agree so far share their work.
+        Rows that agree so far share a path. The logits come with each row's path among them.
         """
         distinct, paths = np.unique(prompts, return_inverse=True)
         # `padding=True` would change the tokenizer's state, and a cache would then start afresh.
@@ -41,39 +43,47 @@ class LanguageModel:
             mask = torch.nn.functional.pad(mask[parents], (0, 1), value=1)
             given = {"attention_mask": mask, "position_ids": mask.sum(1, keepdim=True) - 1}
             logits = self.network(tokens[:, None], cache=first.cache, **given).logits
-            return logits[:, 0].numpy()[paths]
+            return logits[:, 0].numpy(), paths
 
-        return first.logits[:, 0].numpy()[paths], read
+        return (first.logits[:, 0].numpy(), paths), read
 
     def complete(self, rng, prompts, temperature=1.0, top_p=1.0):
         """As `generate` does, but from `rng`, and with NumPy's much quicker sort."""
         draws = rng.random((len(prompts), self.length))
 
-        def draw(row, step, logits):
+        def draw(rows, step, logits):
             falling = np.sort(logits)[::-1]
             sums = np.exp((falling - falling[0]) / float(temperature)).cumsum(dtype=float)
             nucleus = sums[np.searchsorted(sums, top_p * sums[-1])]
-            return np.argmax(logits == falling[np.searchsorted(sums, draws[row, step] * nucleus)])
+            drawn = falling[np.searchsorted(sums, draws[rows, step] * nucleus)]
+            return np.argmax(logits == drawn[:, None], axis=1)
 
         tokens, found = self._walk(prompts, draw)
         self._latest = dict(zip(zip(prompts, map(tuple, tokens), strict=True), found, strict=True))
         return self.tokenizer.batch_decode(tokens, skip_special_tokens=True)
 
     def _walk(self, prompts, choose):
-        """The tokens that `choose(row, step, logits)` picks, up to an end, and their standings."""
-        logits, read = self._reader(prompts)
+        """The tokens that `choose(rows, step, logits)` picks, to an end, and their standings."""
+        state, read = self._reader(prompts)
         tokens = np.full((len(prompts), self.length), self.end)
         found = np.full((*tokens.shape, 3), np.nan)
         is_open = np.ones(len(prompts), bool)
-        for step in range(self.length):
-            logits = read(tokens[:, step - 1]) if step else logits
-            for row in np.flatnonzero(is_open):
-                tokens[row, step] = token = choose(row, step, logits[row])
-                chances = np.exp(logits[row] - logits[row].max())
-                chances /= chances.sum()
-                likelier = chances[chances > chances[token]]
-                found[row, step] = 1 + len(likelier), likelier.sum(), chances[token]
-            is_open &= tokens[:, step] != self.end
+
+        def extend(step, logits, paths, path):
+            rows = np.flatnonzero(is_open & (paths == path))
+            tokens[rows, step] = choose(rows, step, logits[path])
+            chances = np.exp(logits[path] - logits[path].max())
+            chances /= chances.sum()
+            for row, own in zip(rows, chances[tokens[rows, step]], strict=True):
+                likelier = chances[chances > own]
+                found[row, step] = 1 + len(likelier), likelier.sum(), own
+
+        # NumPy's sorts and sums take as long as the network does, and each uses one core.
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            for step in range(self.length):
+                logits, paths = read(tokens[:, step - 1]) if step else state
+                list(pool.map(partial(extend, step, logits, paths), np.unique(paths[is_open])))
+                is_open &= tokens[:, step] != self.end
         return tokens, found
 
     def tokens(self, texts):
@@ -86,7 +96,8 @@ class LanguageModel:
         rows = list(zip(prompts, map(tuple, self.tokens(texts)), strict=True))
         known = dict(self._latest)
         if new := [row for row in rows if row not in known]:
-            found = self._walk([row[0] for row in new], lambda row, step, _: new[row][1][step])[1]
+            prompts, tokens = map(np.array, zip(*new, strict=True))
+            found = self._walk(prompts, lambda rows, step, _: tokens[rows, step])[1]
             known |= zip(new, found, strict=True)
         return np.moveaxis([known[row] for row in rows], -1, 0)
 
