@@ -159,10 +159,12 @@ def _check_fixed_text(outputs: list[Output], name: str, data: Table) -> None:
     ours = outputs[0].table[name]
     theirs = data[name].as_labels()
     is_context = len(ours.labels or ()) > 1 and len(outputs) > 1 and is_fixed(outputs, name)
-    if not is_context or ours.values.shape != theirs.values.shape or ours.same_as(theirs):
+    if not is_context or ours.values.shape != theirs.values.shape:
         return
     simulated = ours.texts()
     observed = theirs.texts()
+    if np.array_equal(simulated, observed):
+        return
     index = tuple(np.argwhere(simulated != observed)[0])
     raise ValueError(
         f"The simulator returns the same text in column {name!r} every time, but not the data's: "
